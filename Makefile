@@ -1,0 +1,28 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/ready
+	.venv-demo/bin/claimcheck demo
+
+test: .venv/ready
+	.venv/bin/pytest $(ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy --strict claimcheck adapters
+
+bench: .venv/ready
+	.venv/bin/pip install --quiet -e ".[bench]"
+	.venv/bin/python -m benchmarks $(ARGS)
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet -e .
+	touch $@
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet -e ".[test]"
+	touch $@

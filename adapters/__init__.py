@@ -1,0 +1,1 @@
+"""Producers and consumers for brokers and task queues, one module each."""

@@ -1,0 +1,1 @@
+"""Items to bytes and back, exactly. No I/O and no threads."""

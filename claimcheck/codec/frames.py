@@ -1,0 +1,36 @@
+"""Compression: one zstd frame per blob."""
+
+from __future__ import annotations
+
+import threading
+
+import zstandard
+
+from ..errors import PayloadCorrupt
+
+LEVEL = 1
+
+
+class _Contexts(threading.local):
+    """zstd contexts crash the process when threads share them."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=LEVEL)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+def compress(raw: bytes | bytearray) -> bytes:
+    return _contexts.compressor.compress(raw)
+
+
+def decompress(frame: bytes, raw_bytes: int) -> bytes:
+    try:
+        # zstd allocates whatever the frame declares, so compare first.
+        if zstandard.frame_content_size(frame) == raw_bytes:
+            return _contexts.decompressor.decompress(frame, allow_extra_data=False)
+    except zstandard.ZstdError:
+        pass
+    raise PayloadCorrupt("the blob is no zstd frame of the size in the ticket; send it again")

@@ -1,0 +1,82 @@
+"""Turn plain data into the caller's item type, through pydantic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from ..errors import InvalidItem, quoted
+
+# Strict mode wants instances of these, but they are stored as their plain data.
+_WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
+_DECLARED_LIMITS = ("max_length", "min_length", "le", "lt", "ge", "gt", "max_digits")
+
+
+@lru_cache(maxsize=256)
+def _cached_adapter(item_type: Any, spelling: str) -> TypeAdapter[Any]:
+    return TypeAdapter(item_type)
+
+
+def adapter_for(item_type: Any) -> TypeAdapter[Any]:
+    if isinstance(item_type, TypeAdapter):
+        return item_type
+    try:
+        hash(item_type)
+    except TypeError:
+        return TypeAdapter(item_type)
+    # `int | float` equals `float | int`, but validates differently.
+    key: Hashable = item_type
+    return _cached_adapter(key, repr(item_type))
+
+
+def validator_for(item_type: Any) -> Callable[[Any], Any]:
+    """Accepts fields under their names or their aliases. Raises pydantic's own error."""
+    adapter = adapter_for(item_type)
+    if not adapter.pydantic_complete:
+        adapter.rebuild()
+    validate_python = adapter.validator.validate_python
+
+    def validate(data: Any) -> Any:
+        try:
+            return validate_python(data, by_alias=True, by_name=True)
+        except ValidationError as error:
+            if not all(fault["type"] in _WANTS_INSTANCE for fault in error.errors()):
+                raise
+        return validate_python(data, strict=False, by_alias=True, by_name=True)
+
+    return validate
+
+
+def describe(error: ValidationError) -> str:
+    """Pydantic's own messages quote the input, so only places and error codes are kept."""
+    faults = []
+    for fault in error.errors()[:3]:
+        limits = [f" ({k} {v})" for k, v in fault.get("ctx", {}).items() if k in _DECLARED_LIMITS]
+        place = ".".join(map(str, fault["loc"]))
+        faults.append(f"{quoted(place) if place else 'the item'}: {fault['type']}{''.join(limits)}")
+    return ", ".join(faults)
+
+
+def invalid_item(index: int, error: ValidationError) -> InvalidItem:
+    return InvalidItem(
+        f"item {index} is no valid {error.title} ({describe(error)}); mend the data or the type"
+    )
+
+
+def validated(runs: Iterable[list[Any]], index: int, item_type: Any) -> Iterator[list[Any]]:
+    """Runs of typed items, the first of which has `index`; ends at the first invalid one."""
+    validate = validator_for(item_type)
+    for run in runs:
+        typed: list[Any] = []
+        try:
+            for item in run:
+                typed.append(validate(item))
+        except ValidationError as error:
+            if typed:
+                yield typed
+            raise invalid_item(index + len(typed), error) from None
+        index += len(typed)
+        yield typed

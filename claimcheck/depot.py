@@ -1,0 +1,117 @@
+"""What every operation shares: the store, the settings, and requests with retries and deadlines."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TypeVar
+
+from .encryption import Encryption
+from .errors import StoreMisconfigured, StoreUnavailable
+from .lifecycle import RuleKeeper
+from .limits import MIB, Limits, require_count
+from .pool import Lane, Pool, Task
+from .steps import Steps, result_of
+from .stores.base import Store, request_deadline
+
+T = TypeVar("T")
+_ATTEMPTS = 5
+_BYTES_PER_TIMEOUT = 4 * MIB
+_jitter = random.SystemRandom()  # leaves the caller's seeded generator alone
+
+
+@dataclass(kw_only=True)
+class Depot:
+    store: Store
+    ttl: timedelta
+    batch_size: int
+    max_message_bytes: int
+    inline: bool
+    concurrency: int
+    timeout: float
+    limits: Limits
+    encryption: Encryption | None
+    lifecycle: bool
+    pointer_keys: re.Pattern[str] | None
+    honours_conditions: bool = field(default=False, init=False)
+    """Whether the store has been seen to refuse a conditional put."""
+    _pool: Pool | None = field(default=None, init=False)
+    _keepers: dict[timedelta, RuleKeeper] = field(default_factory=dict, init=False)
+    _looks: dict[RuleKeeper, Task[None]] = field(default_factory=dict, init=False)
+
+    def lane(self) -> Lane:
+        pool = self._pool
+        if pool is None or pool.pid != os.getpid():  # threads do not survive a fork
+            pool = self._pool = Pool(self.concurrency)
+        return Lane(pool)
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None and pool.pid == os.getpid():
+            pool.close()
+
+    def submit(self, lane: Lane, work: Callable[[], T], size: int = 0) -> Task[T]:
+        """Run `work` on the pool, under the deadline for moving `size` bytes."""
+        seconds = self.timeout * max(1, size / _BYTES_PER_TIMEOUT)
+
+        def within_deadline() -> T:
+            request_deadline.set(time.monotonic() + seconds)
+            return work()
+
+        return lane.submit(within_deadline, seconds)
+
+    def request(self, lane: Lane, call: Callable[[], T], size: int = 0) -> Task[T]:
+        return self.submit(lane, lambda: retrying(lane, call), size)
+
+    def call(self, call: Callable[[], T], size: int = 0) -> Steps[T]:
+        """One request, waited for."""
+        lane = self.lane()
+        try:
+            return (yield from result_of(self.request(lane, call, size)))
+        finally:
+            lane.close()
+
+    def rule_keeper(self, ttl: timedelta) -> Steps[RuleKeeper]:
+        """The keeper of a TTL's rule, after a look at the rule if one is due."""
+        keeper = self._keepers.get(ttl) or self._keepers.setdefault(
+            ttl, RuleKeeper(self.store, ttl, self.lifecycle)
+        )
+        if keeper.due():
+            lane, look = self.lane(), self._looks.get(keeper)
+            if look is None or look.done() or look.lane.pool is not lane.pool:
+                look = self._looks[keeper] = self.request(lane, keeper.look)
+            try:
+                yield from result_of(look)
+            except StoreUnavailable:
+                keeper.rest()  # the upload's reply will show whether a rule is missing
+            except StoreMisconfigured as error:
+                raise StoreMisconfigured(str(error)) from None  # one each: callers share the look
+        return keeper
+
+    def budget(self, override: int | None) -> int:
+        """The most bytes that a message may have."""
+        if override is None:
+            return self.max_message_bytes
+        require_count("max_message_bytes", override)
+        return min(override, self.max_message_bytes)
+
+
+def retrying(lane: Lane, call: Callable[[], T]) -> T:
+    """On top of the SDK's retries, which do not cover a body that is cut or altered."""
+    attempt = 1
+    while True:
+        try:
+            return call()
+        except StoreUnavailable:
+            pause = _jitter.uniform(0.01, 0.03) * 2**attempt
+            if attempt == _ATTEMPTS or time.monotonic() + pause > request_deadline.get():
+                raise
+            time.sleep(pause)
+            if lane.closed:
+                raise
+        attempt += 1

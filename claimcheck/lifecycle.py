@@ -1,0 +1,106 @@
+"""Keep a lifecycle rule over our folder, and refuse to write under one that deletes too soon.
+
+Bucket rules have no conditional write, so two producers can each drop the other's rule. The
+reply to every upload says when the object will expire, which shows when ours has been lost.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import shlex
+import time
+from datetime import datetime, timedelta
+
+from . import keys, rules
+from .errors import StoreMisconfigured, StoreUnavailable, quoted
+from .stores.base import Receipt, Rules, Store
+from .stores.memory import MemoryStore
+
+logger = logging.getLogger("claimcheck")
+
+_CLOCK_SLACK = timedelta(minutes=15)  # S3 refuses a client whose clock is further off
+_ROUTINE_SECONDS = 3600.0
+_LONGEST_BACKOFF = 300.0
+
+
+class _DeletesEarly(StoreMisconfigured):
+    """The one fault of the rules that an upload cannot live with."""
+
+
+def ensure_rule(store: Store, ttl: timedelta) -> bool:
+    """Add our rule unless one does its job already; True if it was added."""
+    if not store.has_rules:
+        return False
+    folder = store.prefix + keys.ttl_folder(ttl)
+    current = store.read_rules()
+    others = rules.parse(current.xml if current else None)
+    early = [rule for rule in others if rule.deletes_early(folder, ttl, keys.now())]
+    if not early and rules.is_covered(others, folder, ttl, versioned=True):
+        return False
+    # Acting on a reply that was damaged on the way would damage other people's rules.
+    if store.read_rules() != current:
+        raise StoreUnavailable(f"the rules of {store.url} are changing; try again later")
+    if early:
+        raise _too_soon(store, f"the lifecycle rule {quoted(early[0].id)}")
+    if rules.is_covered(others, folder, ttl, versioned=False) and not store.versioned():
+        return False
+    xml = rules.with_rule(current.xml if current else None, rules.our_rule(store.prefix, ttl))
+    store.write_rules(Rules(xml, current.transition_minimum if current else None))
+    return True
+
+
+def _too_soon(store: Store, culprit: str) -> StoreMisconfigured:
+    return _DeletesEarly(
+        f"{culprit} of {store.url} would delete blobs before their ticket expires;"
+        " narrow that rule, use another prefix or bucket, or shorten `ttl`"
+    )
+
+
+class RuleKeeper:
+    """Decides when the rule for one TTL needs another look."""
+
+    def __init__(self, store: Store, ttl: timedelta, manage: bool) -> None:
+        self._store = store
+        self._ttl = ttl
+        self._manage = manage and not isinstance(store, MemoryStore)
+        self._looked = -math.inf
+        self._backoff = 0.0
+        self._doubted = False
+        self._warned = False
+
+    def due(self) -> bool:
+        pause = self._backoff if self._doubted else _ROUTINE_SECONDS
+        return self._manage and time.monotonic() >= self._looked + pause
+
+    def look(self) -> None:
+        """Blocks. Only a rule that deletes too soon stops the upload."""
+        url, days = shlex.quote(self._store.url), keys.whole_days(self._ttl)
+        if not self._store.has_rules:
+            self._warn("the store has no lifecycle rules", f"`claimcheck sweep {url}` by cron")
+        try:
+            ensure_rule(self._store, self._ttl)
+        except _DeletesEarly:
+            raise
+        except StoreMisconfigured as error:
+            self._warn(str(error), f"`claimcheck lifecycle apply {url} --ttl {days}d`")
+        self.rest()
+
+    def rest(self) -> None:
+        if self._doubted:  # a new rule takes minutes to show, and some stores never show it
+            self._backoff = min(_LONGEST_BACKOFF, 2 * self._backoff + 0.1)
+        self._looked, self._doubted = time.monotonic(), False
+
+    def _warn(self, reason: str, command: str) -> None:
+        if not self._warned:
+            self._warned = True
+            logger.warning("Blobs may never expire (%s). Run %s.", reason, command)
+
+    def check(self, receipt: Receipt, expires: datetime) -> None:
+        """Judge the reply to a write that must last until `expires`."""
+        if receipt.expires is not None and receipt.expires < expires - _CLOCK_SLACK:
+            raise _too_soon(self._store, "by this machine's clock, a lifecycle rule")
+        if receipt.expires is None or receipt.expires > expires + 2 * keys.DAY + _CLOCK_SLACK:
+            self._doubted = self._store.has_rules
+        else:
+            self._backoff = 0.0

@@ -1,0 +1,49 @@
+"""The caps that writers and readers both enforce."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from .errors import TooLarge
+
+MIB = 1 << 20
+# Blob names have six digits, and the encoder stops at 254 levels.
+_CEILINGS = {"max_batches": 1_000_000, "max_depth": 200}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Sizes count encoded bytes, before compression."""
+
+    max_message_bytes: int = 16 * MIB
+    max_item_bytes: int = 64 * MIB
+    max_batch_bytes: int = 65 * MIB
+    max_payload_bytes: int = 1 << 40
+    max_restore_bytes: int = 2 << 30
+    max_items: int = 10_000_000_000
+    max_batches: int = 1_000_000
+    max_depth: int = 100
+    max_values: int = 10_000_000
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            require_count(field.name, value)
+            if value > _CEILINGS.get(field.name, value):
+                raise ValueError(f"{field.name} can be {_CEILINGS[field.name]:,} at most")
+
+    def check(self, name: str, amount: int, what: str) -> None:
+        """Raise `TooLarge` if `amount` is past the limit called `name`."""
+        if amount > getattr(self, name):
+            raise self.exceeded(name, f"{what} ({amount:,})")
+
+    def exceeded(self, name: str, what: str) -> TooLarge:
+        return TooLarge(
+            f"{what} is past Limits.{name} ({getattr(self, name):,});"
+            " send less, or raise the limit for both producer and consumer"
+        )
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if type(value) is not int or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}")

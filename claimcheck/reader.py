@@ -1,0 +1,173 @@
+"""The receiving pipeline: fetch ahead, in order and within bounds, and check every blob."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from . import blobs, keys
+from .depot import Depot, retrying
+from .encryption import cipher_for
+from .errors import (
+    PayloadExpired,
+    PayloadMissing,
+    StoreMisconfigured,
+    StoreUnavailable,
+    naming,
+    quoted,
+)
+from .limits import MIB
+from .pool import Lane, Task
+from .steps import Out, Steps, Stream, collect, result_of
+from .telemetry import Operation
+from .ticket import Blob, Ticket
+
+T = TypeVar("T")
+U = TypeVar("U")
+V = TypeVar("V")
+_PREFETCH_BYTES = 16 * MIB
+_SAME_READS_FOR_CORRUPT = 3
+_MOST_READS = 8
+
+
+def in_order(
+    depot: Depot,
+    jobs: Iterable[tuple[U, int]],
+    work: Callable[[Lane, U], T],
+    use: Callable[[U, T], Stream[V]],
+) -> Stream[V]:
+    """Run `work` on the pool for each job and its size in bytes, ahead of `use`."""
+    lane, held = depot.lane(), 0
+    ahead: deque[tuple[U, int, Task[T]]] = deque()
+
+    def use_next() -> Stream[V]:
+        nonlocal held
+        job, size, task = ahead.popleft()
+        held -= size
+        yield from use(job, (yield from result_of(task)))
+
+    try:
+        for job, size in jobs:
+            while ahead and (len(ahead) >= depot.concurrency or held + size > _PREFETCH_BYTES):
+                yield from use_next()
+            ahead.append((job, size, depot.submit(lane, partial(work, lane, job), size)))
+            held += size
+        while ahead:
+            yield from use_next()
+    finally:
+        lane.close()
+
+
+def place_of(ticket: Ticket, name: str) -> str:
+    return f"payload {ticket.id}, " + ("index" if name == keys.INDEX else f"batch {int(name)}")
+
+
+@contextmanager
+def explaining_loss(depot: Depot, ticket: Ticket) -> Iterator[None]:
+    """Say why a blob is not there."""
+    try:
+        yield
+    except PayloadMissing as error:
+        if ticket.store and ticket.store != depot.store.url:
+            raise StoreMisconfigured(
+                f"{error}, and the ticket was written to {quoted(ticket.store)};"
+                " give producer and consumer the same store"
+            ) from None
+        if keys.now() >= ticket.expires:
+            raise PayloadExpired(
+                f"{error}: the payload expired on {ticket.expires:%Y-%m-%d %H:%M:%S %Z};"
+                " send it again, and raise `ttl` if messages wait this long"
+            ) from None
+        raise PayloadMissing(
+            f"{error}, though it was to last until {ticket.expires:%Y-%m-%d %H:%M:%S %Z};"
+            " send the payload again, and look for an early delete or a shorter lifecycle rule"
+        ) from None
+
+
+def read_intact(
+    lane: Lane, read: Callable[[], bytes], fault: Callable[[bytes], str | None]
+) -> bytes:
+    """Damage on the way differs from read to read; only damage in the store repeats."""
+    last, repeats = None, 0
+    for _ in range(_MOST_READS):
+        stored = retrying(lane, read)
+        if (how := fault(stored)) is None:
+            return stored
+        found = blobs.digest(stored)
+        last, repeats = found, repeats + 1 if found == last else 1
+        if repeats == _SAME_READS_FOR_CORRUPT:
+            raise blobs.corrupt(how)
+    raise StoreUnavailable("the blob keeps arriving damaged; check the network, then try again")
+
+
+def _download(depot: Depot, ticket: Ticket, lane: Lane, blob: Blob) -> bytes:
+    key = f"{ticket.folder}/{blob.name}"
+    with naming(place_of(ticket, blob.name)), explaining_loss(depot, ticket):
+        read = partial(depot.store.get, key, blob.stored_bytes + 1)
+        return read_intact(lane, read, partial(blobs.mismatch, blob))
+
+
+def blobs_of(depot: Depot, ticket: Ticket) -> Steps[Sequence[Blob]]:
+    index = ticket.index
+    if index is None:
+        return ticket.blobs
+    cipher, lane = cipher_for(depot.encryption, ticket), depot.lane()
+
+    def load() -> list[Blob]:
+        stored = _download(depot, ticket, lane, index)
+        with naming(place_of(ticket, index.name)):
+            return blobs.from_index(ticket, blobs.unpack(index, stored, cipher), depot.limits)
+
+    try:
+        return (yield from result_of(depot.submit(lane, load, index.stored_bytes)))
+    finally:
+        lane.close()
+
+
+def read(
+    depot: Depot, ticket: Ticket, wanted: Sequence[Blob], use: Callable[[Blob, bytes], Stream[T]]
+) -> Stream[T]:
+    """Hand the raw bytes of each wanted blob to `use`, once they are known to be right."""
+    with Operation("read", ticket.trace) as operation:
+        operation.ticket = ticket
+        cipher = cipher_for(depot.encryption, ticket)
+
+        def unpack(blob: Blob, stored: bytes) -> Stream[T]:
+            with naming(place_of(ticket, blob.name)):
+                if ticket.data is not None and (how := blobs.mismatch(blob, stored)):
+                    raise blobs.corrupt(how)
+                yield from use(blob, blobs.unpack(blob, stored, cipher))
+            operation.items += blob.count
+            operation.raw_bytes += blob.raw_bytes
+
+        if ticket.data is not None:
+            for blob in wanted:
+                yield from unpack(blob, ticket.data)
+        else:
+            jobs = ((blob, blob.stored_bytes) for blob in wanted)
+            yield from in_order(depot, jobs, partial(_download, depot, ticket), unpack)
+
+
+def verify(depot: Depot, ticket: Ticket) -> Steps[None]:
+    """Raise what a read would raise for a blob that is gone or has another size."""
+
+    def look(lane: Lane, blob: Blob) -> None:
+        with naming(place_of(ticket, blob.name)), explaining_loss(depot, ticket):
+            size = retrying(lane, partial(depot.store.size, f"{ticket.folder}/{blob.name}"))
+            if size != blob.stored_bytes:
+                raise blobs.corrupt(f"it has {size:,} bytes, not {blob.stored_bytes:,}")
+
+    if ticket.data is not None:
+        with naming(place_of(ticket, ticket.blobs[0].name)):
+            if how := blobs.mismatch(ticket.blobs[0], ticket.data):
+                raise blobs.corrupt(how)
+        return
+    entries = yield from blobs_of(depot, ticket)
+    yield from collect(in_order(depot, ((blob, 0) for blob in entries), look, hand_on))
+
+
+def hand_on(_: object, value: T) -> Stream[T]:
+    yield Out(value)

@@ -1,0 +1,159 @@
+"""Private servers on loopback, for tests and benchmarks."""
+
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+SCRIPTS = Path(__file__).parents[1] / "servers"
+ACCESS_KEY, SECRET_KEY, REGION = "testkey", "testsecret123", "us-east-1"
+_PROGRAMS = {
+    "rgw": "radosgw",
+    "rabbitmq": "/usr/lib/rabbitmq/bin/rabbitmq-server",
+    "redis": "redis-server",
+    "nats": "nats-server",
+    "postgres": "pg_ctlcluster",
+    "minio": os.environ.get("MINIO_BIN", "minio"),
+    "azurite": "azurite-blob",
+}
+
+
+class NotInstalled(Exception):
+    pass
+
+
+def isolate_environment():
+    """Dummy keys and a dead loopback endpoint, so that no client can reach a real cloud."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+        del os.environ[name]
+    os.environ.pop("CLAIMCHECK_STORE", None)
+    os.environ.update(
+        AWS_ACCESS_KEY_ID=ACCESS_KEY,
+        AWS_SECRET_ACCESS_KEY=SECRET_KEY,
+        AWS_DEFAULT_REGION=REGION,
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        NO_PROXY="127.0.0.1,localhost",
+        PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"]),
+    )
+
+
+def free_port(count=6):
+    """The first of `count` free ports, below the range that the kernel hands out."""
+    while True:
+        first = random.SystemRandom().randrange(12_000, 32_000, 8)
+        if not any(port_open(port) for port in range(first, first + count)):
+            return first
+
+
+def port_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition, seconds=60, pause=0.05):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still false after {seconds} s: {condition}")
+        time.sleep(pause)
+    return value
+
+
+@contextmanager
+def running(name, **settings):
+    """Start `tests/servers/<name>` with `settings` in its environment; gives its URL."""
+    if name in _PROGRAMS and not shutil.which(_PROGRAMS[name]):
+        raise NotInstalled(f"{name} is not installed; .ci/run shows how to install it")
+    folder = tempfile.mkdtemp(prefix=f"claimcheck-{name}-")
+    script, environment = SCRIPTS / name, os.environ | {k: str(v) for k, v in settings.items()}
+    try:
+        start = [script, "start", folder, str(free_port())]
+        yield subprocess.check_output(start, env=environment, text=True).split()[-1]
+    finally:
+        subprocess.run([script, "stop", folder], env=environment, check=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def moto():
+    """moto's mock of SQS, SNS and S3, in a process of its own; gives its URL."""
+    port = free_port(1)
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: port_open(port))
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def aws_client(service, endpoint, **config):
+    import boto3
+    from botocore.config import Config
+
+    return boto3.client(
+        service,
+        endpoint_url=endpoint,
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        region_name=REGION,
+        config=Config(**config),
+    )
+
+
+@dataclass(frozen=True)
+class Bucket:
+    endpoint: str
+    name: str
+
+    @classmethod
+    def create(cls, endpoint):
+        bucket = cls(endpoint, f"test-{uuid.uuid4().hex[:12]}")
+        bucket.boto().create_bucket(Bucket=bucket.name)
+        return bucket
+
+    def via(self, endpoint):
+        """The same bucket through a proxy."""
+        return replace(self, endpoint=endpoint)
+
+    def boto(self, **config):
+        return aws_client("s3", self.endpoint, **config)
+
+    def minio(self, **options):
+        from minio import Minio
+
+        host = self.endpoint.removeprefix("http://")
+        keys = {"access_key": ACCESS_KEY, "secret_key": SECRET_KEY}
+        return Minio(host, **keys, secure=False, region=REGION, **options)
+
+    def store(self, sdk="boto3", prefix=""):
+        from claimcheck.stores import MinioStore, S3Store
+
+        if sdk == "minio":
+            return MinioStore(self.minio(), self.name, prefix)
+        return S3Store(self.name, prefix, self.boto())
+
+    def keys(self):
+        pages = self.boto().get_paginator("list_objects_v2").paginate(Bucket=self.name)
+        return [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+
+    @property
+    def url(self):
+        return f"s3://{self.name}"
+
+    @property
+    def environment(self):
+        """For a child process that is to reach this bucket by its URL."""
+        return os.environ | {"AWS_ENDPOINT_URL": self.endpoint}

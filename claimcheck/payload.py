@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
 from contextlib import aclosing, closing
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +21,7 @@ from .steps import Out, Stream
 from .ticket import Ticket
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Payload(Generic[T]):
@@ -63,6 +72,26 @@ class Payload(Generic[T]):
     def batches_at(self, places: Iterable[Place]) -> Generator[list[T], None, None]:
         """The stored batches at some of `places()`, in stored order; the rest is not fetched."""
         return steps.stream(self._read(_Recut(None), only=frozenset(places)))
+
+    def map(
+        self, call: Callable[[list[T]], R], *, size: int, concurrency: int, retries: int = 0
+    ) -> list[R]:
+        """`call` on lists of `size` items, `concurrency` at a time; the results in order."""
+        from .mapping import map_batches
+
+        return map_batches(self, call, size=size, concurrency=concurrency, retries=retries)
+
+    async def amap(
+        self,
+        call: Callable[[list[T]], Awaitable[R]],
+        *,
+        size: int,
+        concurrency: int,
+        retries: int = 0,
+    ) -> list[R]:
+        from .mapping import amap_batches
+
+        return await amap_batches(self, call, size=size, concurrency=concurrency, retries=retries)
 
     def verify(self) -> None:
         """Raise unless every blob is there with the right size. Downloads no batch."""

@@ -19,7 +19,7 @@ from .limits import MIB, Limits
 BATCH_BYTES = 8 * MIB
 _ARRAY_HEADER = b"\xdd\0\0\0\0"
 _ITEMS_PER_TURN = 500
-# msgpack's markers for binary data; the last two occur only in data past 255 bytes.
+# msgpack's markers for binary data, by the bits of its length.
 _BIN8, _BIN16, _BIN32 = 0xC4, 0xC5, 0xC6
 
 
@@ -47,16 +47,18 @@ class Batcher:
         index, stop = self.total, self.total + min(max(room, 1), _ITEMS_PER_TURN)
         encoder, buffer, packb = self._encoder, self._buffer, packer.packb
         hook, options = encoder.hook, encoder.options
-        short = 0 if packer.shared_with_caller() else min(255, self._limits.max_item_bytes)
+        usual = 0 if packer.shared_with_caller() else min(0xFFFF, self._limits.max_item_bytes)
         for item in islice(items, stop - index):
             try:
                 data = packb(item, hook, options)
             except TypeError:
-                data = b""
+                data = encoder.careful(item, index)
+                hook = encoder.hook
             size = len(data)
-            if not 0 < size <= short or _BIN8 in data:
+            # The packer writes a bytearray as bytes, so a byte that may mark some needs a look.
+            if _BIN8 in data or size > usual or (size > 0xFF and _BIN16 in data):
                 data = self._vet(item, data, index)
-                size, hook = len(data), encoder.hook
+                size = len(data)
             free -= size
             if free < 0:
                 return self._overflow(data, index)
@@ -66,11 +68,8 @@ class Batcher:
         return None
 
     def _vet(self, item: object, data: bytes, index: int) -> bytes:
-        """The checks that short items without binary data can do without."""
-        suspect = _BIN8 in data or _BIN16 in data or (len(data) > 0xFFFF and _BIN32 in data)
-        if not data or (
-            (suspect or packer.shared_with_caller()) and not self._encoder.is_exact(item)
-        ):
+        suspect = _BIN8 in data or _BIN16 in data or _BIN32 in data or packer.shared_with_caller()
+        if suspect and not self._encoder.is_exact(item):
             data = self._encoder.careful(item, index)
         if len(data) > self._limits.max_item_bytes:
             self._limits.check("max_item_bytes", len(data), f"the size of item {index}")

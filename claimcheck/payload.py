@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
@@ -12,6 +13,7 @@ from collections.abc import (
     Iterator,
 )
 from contextlib import aclosing, closing
+from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
 from . import steps
@@ -143,8 +145,21 @@ class _Recut:
     def __init__(self, size: int | None) -> None:
         self._size = size
         self._open: list[Any] = []
+        self._given: deque[Any] = deque()
+        self._last_size = 0
 
     def __call__(self, run: list[Any], ends_batch: bool, last: bool) -> list[list[Any]]:
+        ready = self._cut(run, ends_batch, last)
+        # The cyclic collector runs when allocations outnumber frees, which doubles the time to
+        # decode a batch. So free an old batch at the pace at which the new one grows.
+        spare = len(self._given) - self._last_size
+        deque(starmap(self._given.popleft, repeat((), min(spare, len(run)))), 0)
+        for batch in ready:
+            self._given += batch
+            self._last_size = len(batch)
+        return ready
+
+    def _cut(self, run: list[Any], ends_batch: bool, last: bool) -> list[list[Any]]:
         self._open += run
         items, size = self._open, self._size
         if size is None:

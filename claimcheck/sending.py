@@ -76,5 +76,8 @@ def wrap(depot: Depot, send: Callable[..., Any]) -> Any:
         with sending(ticket):
             return Sent(ticket, await send(str(ticket), **options))
 
-    is_async = inspect.iscoroutinefunction
-    return asend_list if is_async(send) or is_async(type(send).__call__) else send_list
+    return asend_list if is_async(send) else send_list
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

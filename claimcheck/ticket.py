@@ -22,6 +22,7 @@ DEFAULT_LIMITS = Limits()
 INDEX_BYTES_PER_BLOB = 160
 
 _ID = re.compile(r"[0-9a-f]{32}")
+_CUT = re.compile(r"[0-9a-f]{16}")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _LARGEST = 1 << 62
 
@@ -63,6 +64,8 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     first_batch: int
     span: int
     """Batches in this ticket."""
+    cut: str = ""
+    """A digest of where the whole list was cut, if it has several batches."""
     first_item: int = 0
     page: int = 0
     page_count: int = 1
@@ -186,6 +189,8 @@ def _fault(t: Ticket) -> str | None:
         return "totals"
     if not _ID.fullmatch(t.id):
         return "id"
+    if t.cut and not _CUT.fullmatch(t.cut):
+        return "cut"
     if not (_plausible_time(t.created) and _plausible_time(t.expires)):
         return "times"
     if t.page >= t.page_count or t.page_count > max(t.batch_count, 1):

@@ -131,7 +131,10 @@ class _Writer:
         return ticket if fits(ticket, self._budget) else None
 
     def _stored_ticket(self) -> Ticket:
+        counts = ",".join(str(blob.count) for blob in self.upload.blobs).encode()
+        several = self._source.kind == "items" and self._batches > 1
         return self._ticket(
+            cut=blobs.digest(counts)[:16] if several else "",
             stored_bytes=sum(blob.stored_bytes for blob in self.upload.blobs),
             store=self._depot.store.url,
             folder=self.upload.folder,

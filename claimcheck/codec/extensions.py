@@ -1,7 +1,7 @@
 """The msgpack extension types of the stored format, in both directions.
 
-A scalar is an extension whose data is one msgpack value. A container that msgpack lacks is an
-array that starts with a tag, so all nesting is visible to a structural scan.
+A scalar is an extension whose data is one msgpack value, or the 16 bytes of a UUID. A container
+that msgpack lacks is an array that starts with a tag, so a structural scan sees all nesting.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _Zone = None | str | tuple[int, str | None]
 _Clock = TypeVar("_Clock", datetime, time)
 _MICROSECOND = timedelta(microseconds=1)
 _UTC = timezone.utc
-_pack = msgspec.msgpack.Encoder(uuid_format="bytes").encode
+_pack = msgspec.msgpack.Encoder().encode
 
 
 class Unstorable(Exception):
@@ -98,12 +98,13 @@ def _reader(kind: Any) -> Callable[[bytes], Any]:
 
 
 _read_bytes = _reader(bytes)
+_read_uuid = _reader(UUID)  # thrice as fast as the constructor
 _read_three = _reader(tuple[int, int, int])
 
 WRITERS: dict[type, Callable[[Any], Any]] = {
     int: _write_big_int,
     Decimal: lambda value: Ext(DECIMAL, _pack(value)),
-    UUID: lambda value: Ext(ID, _pack(value)),
+    UUID: lambda value: Ext(ID, value.int.to_bytes(16, "big")),
     date: lambda value: Ext(DATE, _pack(value)),
     datetime: _write_datetime,
     time: lambda value: _write_clock(TIME, value),
@@ -112,7 +113,7 @@ WRITERS: dict[type, Callable[[Any], Any]] = {
 READERS: dict[int, Callable[[bytes], Any]] = {
     BIG_INT: lambda data: int.from_bytes(_read_bytes(data), "big", signed=True),
     DECIMAL: _reader(Decimal),
-    ID: _reader(UUID),
+    ID: lambda data: _read_uuid(b"\xc4\x10" + data),
     DATE: _reader(date),
     DATETIME: _reader(datetime),
     ZONED_DATETIME: _clock_reader(datetime),

@@ -1,0 +1,109 @@
+"""The arguments that several commands take, and the `ClaimCheck` that they describe."""
+
+from __future__ import annotations
+
+import base64
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import click
+
+from .. import keys
+from ..client import ClaimCheck
+from ..encryption import Encryption
+from ..errors import quoted
+
+F = TypeVar("F", bound=Callable[..., Any])
+COUNT = click.IntRange(min=1)
+
+
+def _store_url(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> str:
+    if len(given) > 1:
+        raise click.UsageError("too many arguments; quote any that holds spaces", context)
+    url = given[0] if given else os.environ.get("CLAIMCHECK_STORE")
+    if not url:
+        raise click.UsageError("give the store's URL first, or set CLAIMCHECK_STORE", context)
+    return url
+
+
+def _duration(_context: click.Context, _parameter: click.Parameter, text: str) -> timedelta:
+    try:
+        return keys.parse_duration(text)
+    except ValueError:
+        raise click.BadParameter("give a time such as 45d, 12h or 30m, up to 100 years") from None
+
+
+store = click.argument("url", nargs=-1, metavar="[URL]", callback=_store_url)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+ttl = click.option(
+    "--ttl", default="45d", metavar="TIME", callback=_duration, help="How long payloads last."
+)
+key_file = click.option(
+    "--key-file",
+    type=click.File("rb"),
+    envvar="CLAIMCHECK_KEY_FILE",
+    show_envvar=True,
+    help="Encryption keys, one ID=BASE64 a line; the first writes. Or set CLAIMCHECK_KEYS.",
+)
+batch_size = click.option("--batch-size", type=COUNT, default=5_000, help="Items in a batch.")
+_budget = click.option(
+    "--max-message-bytes", type=COUNT, default=65_536, help="The most that a ticket may take."
+)
+_lifecycle = click.option(
+    "--lifecycle/--no-lifecycle", default=True, help="Add the bucket's rule if it is missing."
+)
+
+
+def writing(command: F) -> F:
+    """The settings of a command that stores blobs."""
+    return ttl(_budget(_lifecycle(key_file(command))))
+
+
+def connect(
+    url: str,
+    *,
+    make_folder: bool = False,
+    key_file: IO[bytes] | None = None,
+    allow_plain: bool = False,
+    **settings: Any,
+) -> ClaimCheck:
+    """A `ClaimCheck` that is closed when the command ends."""
+    context = click.get_current_context()
+    try:
+        _check_store(url, make_folder)
+        if "key_file" in context.params:
+            settings["encryption"] = _encryption(key_file, allow_plain)
+        return context.with_resource(ClaimCheck(url, **settings))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
+
+def _check_store(url: str, make_folder: bool) -> None:
+    """Opening a mistyped folder would make it, and a cron job would sweep that for ever."""
+    if url.strip().lower().startswith("memory:"):
+        raise ValueError("a memory store ends with the command; use a folder or a bucket")
+    folder = unquote(urlsplit(url).path) if url.startswith("file://") else url
+    if not make_folder and ":/" not in folder and not Path(folder).expanduser().is_dir():
+        raise ValueError(f"there is no folder {quoted(folder)}; correct the store's path or URL")
+
+
+def _encryption(file: IO[bytes] | None, allow_plain: bool) -> Encryption | None:
+    """An empty file or variable is refused: a secret that failed to load must not mean plain."""
+    text = file.read().decode("utf-8-sig", "replace") if file else os.environ.get("CLAIMCHECK_KEYS")
+    if text is None:
+        return None
+    entries = [entry.partition("=") for entry in text.replace(",", " ").split()]
+    try:
+        found = {key_id: base64.b64decode(key, validate=True) for key_id, _, key in entries}
+    except ValueError:
+        found = {}
+    if set(map(len, found.values())) != {32} or len(found) != len(entries):
+        raise ValueError(
+            f"{'the key file' if file else 'CLAIMCHECK_KEYS'} must hold entries ID=BASE64, each"
+            " with its own id and 32 bytes, such as `openssl rand -base64 32` gives"
+        )
+    return Encryption(found, allow_plain=allow_plain)

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from ..errors import ClaimCheckError
-from . import demo, storage
+from . import demo, doctor, drill, lifecycle, storage, tickets, transfer
 from .output import explain, printable
 
 _INTERRUPTED = 130
@@ -20,6 +20,14 @@ _INTERRUPTED = 130
         demo.demo,
         storage.sweep,
         storage.usage,
+        transfer.put,
+        transfer.cat,
+        tickets.inspect,
+        tickets.renew,
+        tickets.delete,
+        lifecycle.lifecycle,
+        doctor.doctor,
+        drill.drill,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )

@@ -16,6 +16,8 @@ from .. import keys
 from ..client import ClaimCheck
 from ..encryption import Encryption
 from ..errors import quoted
+from . import jsonin
+from .messages import read_message
 
 F = TypeVar("F", bound=Callable[..., Any])
 COUNT = click.IntRange(min=1)
@@ -37,8 +39,17 @@ def _duration(_context: click.Context, _parameter: click.Parameter, text: str) -
         raise click.BadParameter("give a time such as 45d, 12h or 30m, up to 100 years") from None
 
 
+def json_value(text: str) -> Any:
+    try:
+        return jsonin.decoder().decode(text)
+    except jsonin.PARSE_ERRORS as error:
+        raise click.BadParameter(f"it {jsonin.fault_of(error, text)}") from None
+
+
 store = click.argument("url", nargs=-1, metavar="[URL]", callback=_store_url)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+prints_json_anyway = click.option("--json", is_flag=True, expose_value=False, hidden=True)
+ticket = click.argument("message", metavar="TICKET", type=read_message)
 ttl = click.option(
     "--ttl", default="45d", metavar="TIME", callback=_duration, help="How long payloads last."
 )
@@ -94,6 +105,8 @@ def _check_store(url: str, make_folder: bool) -> None:
 def _encryption(file: IO[bytes] | None, allow_plain: bool) -> Encryption | None:
     """An empty file or variable is refused: a secret that failed to load must not mean plain."""
     text = file.read().decode("utf-8-sig", "replace") if file else os.environ.get("CLAIMCHECK_KEYS")
+    if text is None and "CLAIMCHECK_KEY_FILE" in os.environ:
+        raise ValueError("CLAIMCHECK_KEY_FILE is empty; name the key file, or unset it")
     if text is None:
         return None
     entries = [entry.partition("=") for entry in text.replace(",", " ").split()]

@@ -1,0 +1,112 @@
+"""Commands on one stored payload: `inspect`, `renew` and `delete`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+
+from .. import keys
+from ..errors import ClaimCheckError
+from ..ticket import Ticket
+from . import options
+from .output import counted, duration, explain, print_json, print_table, size, timestamp
+
+_FIELDS = (
+    *("id", "kind", "header", "count", "raw_bytes", "stored_bytes"),
+    *("page", "page_count", "store", "folder"),
+)
+
+
+@click.command()
+@options.store
+@options.ticket
+@options.key_file
+@options.as_json
+def inspect(url: str, message: str, as_json: bool, **settings: Any) -> None:
+    """Show a ticket, and check that its blobs are there.
+
+    Downloads no batch. Exits with 1 unless every blob is there with the right size.
+    """
+    cc = options.connect(url, **settings)
+    ticket, problem = cc.ticket(message), None
+    try:
+        cc.verify(ticket)
+    except ClaimCheckError as error:
+        problem = error
+    if as_json:
+        print_json(_facts(ticket, problem))
+    else:
+        print_table(_rows(ticket, problem), "<<")
+    if problem:
+        raise problem
+
+
+def _facts(ticket: Ticket, problem: ClaimCheckError | None) -> dict[str, Any]:
+    return {name: getattr(ticket, name) for name in _FIELDS} | {
+        "batches": ticket.span,
+        "ticket_bytes": len(str(ticket)),
+        "created": timestamp(ticket.created),
+        "expires": timestamp(ticket.expires),
+        "expired": ticket.expires <= keys.now(),
+        "key_id": ticket.encryption and ticket.encryption.key_id,
+        "complete": problem is None,
+        "error": problem and {"type": type(problem).__name__, "message": explain(problem)},
+    }
+
+
+def _rows(ticket: Ticket, problem: ClaimCheckError | None) -> list[tuple[str, str]]:
+    left = ticket.expires - keys.now()
+    when = f"in {duration(left)}" if left.total_seconds() > 0 else f"expired {duration(left)} ago"
+    content = counted(ticket.count, "item") if ticket.kind == "items" else f"raw {ticket.kind}"
+    page = f", page {ticket.page + 1} of {ticket.page_count}" * (ticket.page_count > 1)
+    found = "all there" if ticket.folder else "none needed"
+    return [
+        ("Payload", ticket.id + page),
+        ("Header", json.dumps(ticket.header, ensure_ascii=False)),
+        ("Content", f"{content} in {counted(ticket.span, 'batch', 'batches')}"),
+        ("Size", f"{size(ticket.raw_bytes)}, stored as {size(ticket.stored_bytes)}"),
+        ("Ticket size", size(len(str(ticket)))),
+        ("Created", timestamp(ticket.created)),
+        ("Expires", f"{timestamp(ticket.expires)} ({when})"),
+        ("Encryption", f"key {ticket.encryption.key_id}" if ticket.encryption else "none"),
+        ("Stored in", f"{ticket.store}/{ticket.folder}" if ticket.folder else "the ticket"),
+        ("Blobs", f"not verified: {type(problem).__name__}" if problem else found),
+    ]
+
+
+@click.command()
+@options.store
+@options.ticket
+@options.writing
+@options.prints_json_anyway
+def renew(url: str, message: str, **settings: Any) -> None:
+    """Print a ticket for the same payload that lasts --ttl from now.
+
+    The blobs are copied. The old ticket keeps its own expiry, so send the new one.
+    """
+    click.echo(options.connect(url, **settings).renew(message))
+
+
+@click.command()
+@options.store
+@options.ticket
+@options.as_json
+def delete(url: str, message: str, as_json: bool) -> None:
+    """Delete a payload's blobs now.
+
+    No copy of the ticket can be read afterwards. Deleting twice is no error.
+    """
+    cc = options.connect(url)
+    ticket = cc.ticket(message)
+    if ticket.folder and ticket.store != cc.store.url:
+        cc.verify(ticket)  # deleting from the wrong store would pass for success
+    cc.delete(ticket)
+    blobs = ticket.span if ticket.folder else 0
+    if as_json:
+        print_json({"id": ticket.id, "blobs": blobs})
+    elif blobs:
+        click.echo(f"Deleted payload {ticket.id}: {counted(blobs, 'blob')}.")
+    else:
+        click.echo(f"Payload {ticket.id} is inside its ticket; the store holds nothing of it.")

@@ -1,0 +1,139 @@
+"""Commands that move data: `put` and `cat`."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+from typing import IO, Any
+
+import click
+
+from ..client import ClaimCheck
+from ..messages import Pointer, classify
+from ..ticket import Ticket
+from . import jsonin, options
+from .jsonout import json_lines
+from .output import progress
+
+_FORMATS = {".jsonl": "lines", ".ndjson": "lines", ".json": "array"}
+_PIECE = 1 << 18
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Metered(io.RawIOBase):
+    """A file that reports how much of it has been read."""
+
+    def __init__(self, file: io.BufferedReader, advance: Callable[[int], None]) -> None:
+        self._file, self._advance = file, advance
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._advance(amount := self._file.readinto(buffer))
+        return amount
+
+
+@click.command()
+@options.store
+@click.argument("file", type=click.File("rb"))
+@click.option("--raw", is_flag=True, help="Store any file as one body, byte for byte.")
+@click.option(
+    "--format",
+    "layout",
+    type=click.Choice(["lines", "array"]),
+    help="JSON Lines or one JSON array.  [default: by the file's extension; lines for -]",
+)
+@click.option(
+    "--fractions",
+    type=click.Choice(list(jsonin.FRACTIONS)),
+    default="exact",
+    help="The type of numbers like 1.5. exact: float, or Decimal where a float would drop digits.",
+)
+@click.option("--header", type=options.json_value, metavar="JSON", help="The ticket's header.")
+@click.option("--idempotency-key", metavar="KEY", help="Get the same ticket for the same key.")
+@options.batch_size
+@options.writing
+@options.prints_json_anyway
+def put(
+    url: str,
+    file: io.BufferedReader,
+    raw: bool,
+    layout: str | None,
+    fractions: str,
+    header: Any,
+    idempotency_key: str | None,
+    **settings: Any,
+) -> None:
+    """Store a file and print its ticket.
+
+    FILE holds JSON Lines (.jsonl, .ndjson) or one JSON array (.json), in UTF-8; - is standard
+    input. If any of it is refused, nothing stays stored.
+    """
+    if raw and (layout or header is not None or idempotency_key is not None):
+        raise click.UsageError("--raw takes no --format, --header or --idempotency-key")
+    if idempotency_key == "":
+        raise click.UsageError("--idempotency-key is empty; give a key, or leave the option out")
+    found = layout or _FORMATS.get(PurePath(file.name).suffix.lower())
+    if not (raw or found) and os.path.isfile(file.name) and file.name != "/dev/stdin":
+        raise click.UsageError("FILE is not .jsonl, .ndjson or .json; pass --format or --raw")
+    # With `inline`, a small body would come back as itself and not as a ticket.
+    cc = options.connect(url, make_folder=True, inline=not raw, **settings)
+    with progress("Storing", os.fstat(file.fileno()).st_size) as advance:
+        source = io.BufferedReader(_Metered(file, advance), _PIECE)
+        if raw:
+            message = cc.offload(source)
+        else:
+            text = io.TextIOWrapper(source, "utf-8-sig", "surrogateescape")
+            parser = jsonin.decoder(fractions)
+            if found == "array":
+                items = jsonin.array(text, parser)
+            else:
+                items = jsonin.lines(text, parser, certain=layout is not None)
+            message = str(cc.put(items, header=header, idempotency_key=idempotency_key))
+    click.echo(message)
+
+
+@click.command()
+@options.store
+@options.ticket
+@options.key_file
+@click.option("--allow-plain", is_flag=True, help="With keys, read unencrypted payloads too.")
+@options.prints_json_anyway
+def cat(url: str, message: str, **settings: Any) -> None:
+    """Write a payload's items as JSON Lines, or its raw body."""
+    cc = options.connect(url, **settings)
+    found = classify(message, cc.limits)
+    ticket = None if isinstance(found, Pointer) else cc.ticket(message)
+    out = sys.stdout.buffer
+    try:
+        with progress("Reading", ticket.count if ticket else 0, not out.isatty()) as advance:
+            for piece, amount in _pieces(cc, message, ticket):
+                _write(out, piece)
+                advance(amount)
+        out.flush()
+    except BrokenPipeError:
+        # Python flushes once more on its way out, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
+
+
+def _pieces(cc: ClaimCheck, message: str, ticket: Ticket | None) -> Iterator[tuple[bytes, int]]:
+    """Output, each piece with how much of the ticket's count it stands for."""
+    if ticket and ticket.kind == "items":
+        for batch in cc.open(ticket).batches():
+            yield json_lines(batch), len(batch)
+    else:
+        with cc.stream(message) as body:
+            while piece := body.read(_PIECE):
+                yield piece, len(piece)
+
+
+def _write(out: IO[bytes], piece: bytes) -> None:
+    if out.isatty():
+        text = piece.decode(errors="backslashreplace")
+        piece = _TERMINAL_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
+    out.write(piece)

@@ -1,0 +1,149 @@
+"""`lifecycle` and `doctor`."""
+
+import json
+import re
+import shlex
+import uuid
+from datetime import timedelta
+
+import pytest
+
+from claimcheck import ClaimCheck, keys
+from claimcheck.cli import doctor
+from claimcheck.stores import FolderStore, MemoryStore
+from tests.cli.running import data, error, files_in, run, text
+from tests.support.servers import aws_client
+
+
+def set_rules(bucket, *rules):
+    configuration = {"Rules": list(rules)}
+    bucket.boto().put_bucket_lifecycle_configuration(
+        Bucket=bucket.name, LifecycleConfiguration=configuration
+    )
+
+
+def rule(name, prefix, days):
+    expiry = {"Filter": {"Prefix": prefix}, "Expiration": {"Days": days}}
+    return {"ID": name, "Status": "Enabled"} | expiry
+
+
+def statuses(*arguments, **options):
+    return {c["check"]: c["status"] for c in data("doctor", *arguments, **options)["checks"]}
+
+
+def advised(message):
+    return shlex.split(re.search(r"`claimcheck (.*?)`", message)[1])
+
+
+def test_show_advises_a_command_that_adds_the_rule_and_keeps_others(s3):
+    url = f"{s3.url}/my orders"
+    set_rules(s3, rule("logs", "logs/", 3))
+    assert not data("lifecycle", "show", url)["covered"]
+    assert "Added" in text(*advised(text("lifecycle", "show", url)))
+    assert not data("lifecycle", "apply", url, "--ttl", "45d")["added"]
+
+    shown = data("lifecycle", "show", url)
+    assert shown["covered"] and not shown["deletes_early"]
+    assert {(r["prefix"], r["days"], r["effect"]) for r in shown["rules"]} == {
+        ("logs/", 3, "none"),
+        ("my orders/claims-45d/", 45, "expires"),
+    }
+
+
+def test_the_printed_rule_does_the_job(s3):
+    offline = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
+    set_rules(s3, data("lifecycle", "print", f"{s3.url}/orders", "--ttl", "36h", **offline))
+    with ClaimCheck(f"{s3.url}/orders", ttl="36h") as cc:
+        assert not cc.ensure_lifecycle()
+
+
+def test_a_folder_is_sent_to_sweep(folder):
+    assert "Deleted 0" in text(*advised(error("lifecycle", "apply", folder)))
+    warning = run("put", folder, "-", "--raw", stdin="x").stderr.decode()
+    assert "Deleted 0" in text(*advised(warning))
+    assert statuses(folder)["expiry rule"] == "warn"
+
+
+def test_doctor_passes_a_good_bucket_and_changes_nothing(s3):
+    assert statuses(s3.url)["expiry rule"] == "warn"
+    assert s3.store().read_rules() is None
+    run("lifecycle", "apply", s3.url)
+    checks = ("write", "read", "conditional put", "delete", "expiry rule", "other rules")
+    assert statuses(s3.url) == dict.fromkeys((*checks, "versioning", "clock"), "ok")
+    assert s3.keys() == []
+
+
+def test_a_shorter_rule_is_named(s3):
+    set_rules(s3, rule("tidy-up", "", 7))
+    found = statuses(s3.url, status=1)
+    assert (found["other rules"], found["write"]) == ("fail", "fail")
+    assert "'tidy-up'" in text("doctor", s3.url, status=1)
+    assert "tidy-up" in error("lifecycle", "apply", s3.url)
+    assert data("lifecycle", "show", s3.url)["rules"][0]["effect"] == "deletes early"
+    assert s3.keys() == []
+
+
+def test_a_versioned_bucket_needs_old_versions_freed(s3):
+    s3.boto().put_bucket_versioning(Bucket=s3.name, VersioningConfiguration={"Status": "Enabled"})
+    set_rules(s3, rule("theirs", "", 45))
+    found = statuses(s3.url)
+    assert (found["expiry rule"], found["versioning"]) == ("ok", "warn")
+    run("lifecycle", "apply", s3.url)
+    assert statuses(s3.url)["versioning"] == "ok"
+
+
+def test_a_missing_bucket_fails(s3):
+    assert "create the bucket" in error("doctor", f"{s3.url}-absent")
+
+
+def test_a_store_that_ignores_conditions_or_deletes(folder):
+    class Careless(FolderStore):
+        def create(self, key, data):
+            return bool(self.put(key, data))
+
+        def delete(self, keys):
+            return {}
+
+    found = doctor._access(Careless(folder), timedelta(days=45))
+    assert [finding.status for finding in found] == ["ok", "ok", "warn", "fail"]
+    (left,) = files_in(folder)
+    assert keys.expiry_of(left, keys.now()) <= keys.now() + timedelta(hours=1)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "status", "words"),
+    [(0, "ok", "within"), (5, "warn", "5m behind"), (-20, "fail", "20m ahead")],
+)
+def test_clock_skew(minutes, status, words):
+    class Skewed(MemoryStore):
+        def now(self):
+            return keys.now() + timedelta(minutes=minutes)
+
+    found, detail = doctor._clock(Skewed())
+    assert found == status and words in detail
+
+
+@pytest.mark.parametrize(
+    ("fifo", "ttl", "status"),
+    [(False, "10d", "fail"), (False, "15d", "warn"), (False, "19d", "ok"), (True, "15d", "fail")],
+)
+def test_the_ttl_must_outlast_the_queue_and_its_dead_letters(folder, moto_url, fifo, ttl, status):
+    sqs = aws_client("sqs", moto_url)
+
+    def create(days, **attributes):
+        attributes |= {"FifoQueue": "true"} if fifo else {}
+        attributes["MessageRetentionPeriod"] = str(days * 86_400)
+        name = uuid.uuid4().hex + ".fifo" * fifo
+        return sqs.create_queue(QueueName=name, Attributes=attributes)["QueueUrl"]
+
+    dead = sqs.get_queue_attributes(QueueUrl=create(14), AttributeNames=["All"])["Attributes"]
+    redrive = {"deadLetterTargetArn": dead["QueueArn"], "maxReceiveCount": 3}
+    url = create(4, RedrivePolicy=json.dumps(redrive))
+    queue = url.rpartition("/")[2] if fifo else url
+    options = {"status": int(status == "fail"), "AWS_ENDPOINT_URL_SQS": moto_url}
+    assert statuses(folder, "--ttl", ttl, "--sqs-queue", queue, **options)["queue"] == status
+
+
+def test_a_missing_queue_fails(folder, moto_url):
+    line = error("doctor", folder, "--sqs-queue", "absent", AWS_ENDPOINT_URL_SQS=moto_url)
+    assert "QueueDoesNotExist" in line

@@ -1,0 +1,68 @@
+"""Amazon SNS, through a boto3 client. Its subscribers read with `sqs` or `aws_lambda`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from claimcheck import ClaimCheck
+
+from . import _aws
+from ._producer import Options, Producer, require_budget
+
+_DEFAULT_LIMIT = 256 * 1024
+_ENVELOPE_BYTES = 4096
+"""Ids, subject, signature, URLs and the JSON around ten attributes."""
+
+
+def producer(
+    cc: ClaimCheck,
+    client: Any,
+    topic_arn: str,
+    *,
+    limit: int | None = None,
+    envelope_limit: int | None = _aws.MIB,
+) -> Producer:
+    """`send(items, **options of publish)`. Asks the topic for its limit unless given one.
+
+    `envelope_limit` is that of the smallest queue without raw delivery; None if all are raw.
+    """
+    return Producer(cc, _Outlet(cc, client, topic_arn, limit, envelope_limit))
+
+
+def pointer_producer(
+    cc: ClaimCheck,
+    client: Any,
+    topic_arn: str,
+    *,
+    legacy: bool = False,
+    limit: int | None = None,
+    envelope_limit: int | None = _aws.MIB,
+) -> Callable[..., Any]:
+    """`send(text, **options of publish)`, for consumers on AWS's extended client."""
+    return _aws.pointer_producer(cc, _Outlet(cc, client, topic_arn, limit, envelope_limit), legacy)
+
+
+class _Outlet(_aws.AwsOutlet):
+    body_name = "Message"
+
+    def __init__(
+        self, cc: ClaimCheck, client: Any, arn: str, limit: int | None, envelope_limit: int | None
+    ) -> None:
+        settings = {} if limit else client.get_topic_attributes(TopicArn=arn)["Attributes"]
+        most = min(limit or int(settings.get("MaximumMessageSize", _DEFAULT_LIMIT)), _aws.MIB)
+        super().__init__(arn, most, settings)
+        self._client = client
+        if envelope_limit is not None:  # escaping at most doubles a ticket
+            require_budget(cc, min(most, (envelope_limit - _ENVELOPE_BYTES) // 2))
+
+    def overhead(self, options: Options) -> int:
+        if "MessageStructure" in options:
+            raise ValueError("leave out MessageStructure; every subscriber gets the same ticket")
+        return super().overhead(options)
+
+    def send(self, request: Options) -> Any:
+        return self._client.publish(TopicArn=self.target, **request)
+
+    def send_batch(self, entries: list[Options]) -> Any:
+        return self._client.publish_batch(TopicArn=self.target, PublishBatchRequestEntries=entries)

@@ -1,0 +1,374 @@
+"""Every broker behind one blocking face, for the conformance suite."""
+
+import asyncio
+import json
+import threading
+import uuid
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from claimcheck.adapters import kafka, nats, rabbitmq, redis_streams, sns, sqs
+from tests.support.servers import aws_client, wait_until
+
+SHORT_LEASE = 3
+LIMIT = 1 << 20
+
+
+class Broker(ExitStack):
+    """One queue called `name`. Another process reaches it with the same `url` and `name`."""
+
+    server: str
+    ordered = False
+    lease = 30
+
+    def __init__(self, url, name=None):
+        super().__init__()
+        self.url, self.name = url, name or f"q{uuid.uuid4().hex[:12]}"
+        self.connect()
+
+    def shorten_lease(self):
+        """For the consumers made from now on."""
+        self.lease = SHORT_LEASE
+
+    def run(self, consumer, handle):
+        consumer.run(handle)
+
+    @contextmanager
+    def consuming(self, cc, handle, **options):
+        """Runs a consumer on a thread, and stops it."""
+        consumer = self.consumer(cc, **{"retry_delay": 0.2, **options})
+        with running(lambda: self.run(consumer, handle), consumer.stop):
+            yield consumer
+
+
+@contextmanager
+def running(work, stop):
+    errors = []
+
+    def guarded():
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=guarded, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop()
+        thread.join(60)
+        if errors:
+            raise errors[0]
+        assert not thread.is_alive()
+
+
+class Async:
+    """Drives a broker through its async faces, with the handler on a thread."""
+
+    def run(self, consumer, handle):
+        self.wait(consumer.arun(lambda payload: asyncio.to_thread(handle, payload)))
+
+    def wait(self, coroutine):
+        return asyncio.run(coroutine)
+
+    def producer(self, cc):
+        return self.blocking(super().producer(cc).aio)
+
+    def blocking(self, asend):
+        def send(*arguments, **options):
+            return self.wait(asend(*arguments, **options))
+
+        send.pages = lambda *arguments, **options: self.wait(asend.pages(*arguments, **options))
+        send.many = lambda *arguments, **options: self.wait(asend.many(*arguments, **options))
+        return send
+
+
+class Sqs(Broker):
+    server = "moto"
+    suffix, settings = "", ()
+
+    def connect(self):
+        self.client = aws_client("sqs", self.url)
+        self.queue = self.create(self.name)
+
+    def create(self, name, **settings):
+        settings = dict(self.settings) | settings
+        return self.client.create_queue(QueueName=name + self.suffix, Attributes=settings)[
+            "QueueUrl"
+        ]
+
+    def arn(self, queue):
+        return self.attributes(queue)["QueueArn"]
+
+    def attributes(self, queue):
+        return self.client.get_queue_attributes(QueueUrl=queue, AttributeNames=["All"])[
+            "Attributes"
+        ]
+
+    def producer(self, cc):
+        return sqs.producer(cc, self.client, self.queue)
+
+    def consumer(self, cc, **options):
+        return sqs.consumer(cc, self.client, self.queue, lease=self.lease, wait=1, **options)
+
+    def publish(self, body):
+        self.client.send_message(QueueUrl=self.queue, MessageBody=body)
+
+    def backlog(self, queue=None):
+        found = self.attributes(queue or self.queue)
+        return sum(int(found[f"ApproximateNumberOfMessages{s}"]) for s in ("", "NotVisible"))
+
+    def tagged(self, tag):
+        return {"MessageAttributes": {"tag": {"DataType": "String", "StringValue": tag}}}
+
+    def tag_of(self, message):
+        return message["MessageAttributes"]["tag"]["StringValue"]
+
+    def topic(self, *subscribers):
+        """An SNS topic for (broker, raw delivery) pairs."""
+        client = aws_client("sns", self.url)
+        settings = {"FifoTopic": "true"} if self.suffix else {}
+        arn = client.create_topic(Name=self.name + self.suffix, Attributes=settings)["TopicArn"]
+        for broker, raw in subscribers:
+            client.subscribe(
+                TopicArn=arn,
+                Protocol="sqs",
+                Endpoint=self.arn(broker.queue),
+                Attributes={"RawMessageDelivery": json.dumps(raw)},
+            )
+        return client, arn
+
+    def fan_out(self, cc):
+        """A producer that reaches this subscriber and a second one."""
+        other = self.enter_context(type(self)(self.url))
+        return sns.producer(cc, *self.topic((self, True), (other, False))), other
+
+
+class SqsFifo(Sqs):
+    ordered = True
+    suffix, settings = ".fifo", (("FifoQueue", "true"),)
+
+    def producer(self, cc):
+        return always(super().producer(cc), MessageGroupId="all")
+
+    def publish(self, body):
+        ids = {"MessageGroupId": "all", "MessageDeduplicationId": uuid.uuid4().hex}
+        self.client.send_message(QueueUrl=self.queue, MessageBody=body, **ids)
+
+    def fan_out(self, cc):
+        send, other = super().fan_out(cc)
+        return always(send, MessageGroupId="all"), other
+
+
+def always(send, **options):
+    bound = partial(send, **options)
+    bound.pages, bound.many = partial(send.pages, **options), partial(send.many, **options)
+    return bound
+
+
+class RabbitMq(Broker):
+    server = "rabbitmq"
+
+    def connect(self):
+        self.connection = self.open()
+        self.channel = self.connection.channel()
+        self.channel.queue_declare(self.name, durable=True)
+
+    def open(self):
+        import pika
+
+        connection = pika.Connection(pika.URLParameters(f"{self.url}?heartbeat={self.lease}"))
+        self.callback(connection.abort)
+        return connection
+
+    def producer(self, cc):
+        return rabbitmq.producer(cc, self.connection, self.name, limit=LIMIT)
+
+    def consumer(self, cc, **options):
+        return rabbitmq.consumer(cc, self.open(), self.name, **options)
+
+    def publish(self, body):
+        before = self.backlog()
+        self.channel.basic_publish("", self.name, body)
+        wait_until(lambda: self.backlog() > before)
+
+    def backlog(self, queue=None):
+        return self.channel.queue_declare(queue or self.name, passive=True).method.message_count
+
+    def tagged(self, tag):
+        import pika
+
+        return {"properties": pika.BasicProperties(headers={"tag": tag})}
+
+    def tag_of(self, message):
+        return message[1].headers["tag"]
+
+    def fan_out(self, cc):
+        other = self.enter_context(type(self)(self.url))
+        self.channel.exchange_declare(self.name, "fanout")
+        for queue in (self.name, other.name):
+            self.channel.queue_bind(queue, self.name, "")
+        return rabbitmq.producer(cc, self.connection, "", exchange=self.name), other
+
+
+class RedisStreams(Broker):
+    server = "redis"
+    group = "first"
+
+    def connect(self):
+        import redis
+
+        self.client = self.enter_context(redis.Redis.from_url(self.url))
+
+    def producer(self, cc):
+        return redis_streams.producer(cc, self.client, self.name)
+
+    def consumer(self, cc, **options):
+        options = {"lease": self.lease, **options}
+        return redis_streams.consumer(cc, self.client, self.name, self.group, **options)
+
+    def publish(self, body):
+        self.client.xadd(self.name, {"ticket": body})
+
+    def backlog(self):
+        groups = self.client.xinfo_groups(self.name)
+        (group,) = [one for one in groups if one["name"] == self.group.encode()]
+        return group["pending"] + group["lag"]
+
+    def tagged(self, tag):
+        return {"fields": {"tag": tag}}
+
+    def tag_of(self, message):
+        return message[1][b"tag"].decode()
+
+    def fan_out(self, cc):
+        other = self.enter_context(RedisStreams(self.url, self.name))
+        other.group = "second"
+        self.client.xgroup_create(self.name, "second", mkstream=True)
+        return self.producer(cc), other
+
+
+class Nats(Async, Broker):
+    server = "nats"
+    durable = "first"
+
+    def connect(self):
+        from nats import connect
+
+        self.loop = asyncio.new_event_loop()
+        self.callback(self.loop.close)
+        stop = partial(self.loop.call_soon_threadsafe, self.loop.stop)
+        self.enter_context(running(self.loop.run_forever, stop))
+        self.client = self.wait(connect(self.url))
+        self.callback(lambda: self.wait(self.client.close()))
+        self.js = self.client.jetstream()
+        self.wait(self.js.add_stream(name=self.name, subjects=[self.name]))
+
+    def wait(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result()
+
+    def subscribe(self, **settings):
+        settings = {"durable_name": self.durable, "ack_wait": self.lease, **settings}
+        self.wait(self.js.add_consumer(self.name, **settings))
+
+    def producer(self, cc):
+        return self.blocking(self.wait(nats.producer(cc, self.client, self.name)))
+
+    def consumer(self, cc, **options):
+        self.subscribe()
+        return self.wait(nats.consumer(cc, self.client, self.name, self.durable, **options))
+
+    def publish(self, body):
+        self.wait(self.js.publish(self.name, body.encode()))
+
+    def backlog(self):
+        info = self.wait(self.js.consumer_info(self.name, self.durable))
+        return info.num_pending + info.num_ack_pending
+
+    def tagged(self, tag):
+        return {"headers": {"tag": tag}}
+
+    def tag_of(self, message):
+        return message.headers["tag"]
+
+    def fan_out(self, cc):
+        other = self.enter_context(Nats(self.url, self.name))
+        other.durable = "second"
+        other.subscribe()
+        return self.producer(cc), other
+
+
+class Kafka(Broker):
+    server = "kafka"
+    ordered = True
+    group = "first"
+    lease = SHORT_LEASE  # the mock waits about this long for a group to form again
+
+    def connect(self):
+        from confluent_kafka import Producer
+
+        self.client = Producer({"bootstrap.servers": self.url, "linger.ms": 0})
+        self.client.list_topics(self.name, timeout=30)
+
+    def reader(self, **settings):
+        from confluent_kafka import Consumer
+
+        client = Consumer(
+            {
+                "bootstrap.servers": self.url,
+                "group.id": f"{self.name}-{self.group}",
+                "auto.offset.reset": "earliest",
+                "enable.auto.offset.store": False,
+                "session.timeout.ms": self.lease * 1000,
+                "max.poll.interval.ms": self.lease * 1000,
+                "heartbeat.interval.ms": 200,
+                "fetch.wait.max.ms": 20,
+                **settings,
+            }
+        )
+        self.callback(client.close)
+        return client
+
+    def producer(self, cc):
+        return always(kafka.producer(cc, self.client, self.name), partition=0)
+
+    def consumer(self, cc, **options):
+        return kafka.consumer(cc, self.reader(), self.name, **options)
+
+    def publish(self, body, partition=0):
+        self.client.produce(self.name, body, partition=partition)
+        self.client.flush()
+
+    def backlog(self):
+        from confluent_kafka import TopicPartition
+
+        reader = self.reader()
+        (first,) = reader.committed([TopicPartition(self.name, 0)], timeout=30)
+        return reader.get_watermark_offsets(first, timeout=30)[1] - max(first.offset, 0)
+
+    def tagged(self, tag):
+        return {"headers": [("tag", tag.encode())], "key": b"key"}
+
+    def tag_of(self, message):
+        assert message.key() == b"key"
+        return dict(message.headers())["tag"].decode()
+
+    def fan_out(self, cc):
+        other = self.enter_context(Kafka(self.url, self.name))
+        other.group = "second"
+        return self.producer(cc), other
+
+
+class AsyncSqs(Async, Sqs):
+    pass
+
+
+class AsyncRabbitMq(Async, RabbitMq):
+    pass
+
+
+ALL = {
+    kind.__name__: kind
+    for kind in (Sqs, SqsFifo, AsyncSqs, RabbitMq, AsyncRabbitMq, RedisStreams, Nats, Kafka)
+}

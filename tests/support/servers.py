@@ -43,6 +43,13 @@ def isolate_environment():
         AWS_ENDPOINT_URL="http://127.0.0.1:9",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        GCE_METADATA_HOST="127.0.0.1:9",
+        GCE_METADATA_IP="127.0.0.1:9",
+        GOOGLE_BEARER_TOKEN="dummy",
+        GOOGLE_BASE_URL="http://127.0.0.1:9",
+        AZURE_STORAGE_ACCOUNT_NAME="test",
+        AZURE_STORAGE_ACCOUNT_KEY="dGVzdGtleQ==",
+        AZURE_STORAGE_ENDPOINT="http://127.0.0.1:9",
         NO_PROXY="127.0.0.1,localhost",
         PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"]),
     )

@@ -100,7 +100,8 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
         if name == "fields" and isinstance(inner, dict):
             inner = list(inner.values())
         for child in inner if isinstance(inner, list) else [inner]:
-            yield from _nodes(child)
+            if isinstance(child, dict):  # a dataclass lists its fields' names too
+                yield from _nodes(child)
 
 
 def _only_checks(node: dict[str, Any]) -> bool:

@@ -9,6 +9,8 @@ from enum import Enum
 from operator import attrgetter
 from typing import Any
 
+import msgpack
+
 from .extensions import Unstorable
 
 
@@ -44,7 +46,7 @@ def converter(kind: type) -> Callable[[Any], Any]:
         return attrgetter("_value_")
     if is_row(kind):
         return _ROWS[kind.__module__.partition(".")[0], kind.__name__]
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+    if issubclass(kind, tuple) and hasattr(kind, "_fields") and kind is not msgpack.ExtType:
         return tuple
     if is_model(kind) or dataclasses.is_dataclass(kind):
         from .models import model_converter

@@ -1,0 +1,98 @@
+"""One large str, bytes or file."""
+
+import io
+import json
+import random
+
+import pytest
+
+from claimcheck import ClaimCheck, InvalidItem, InvalidTicket, Limits, PayloadMissing, TooLarge
+from tests.support.stores import blob_key, keys_in
+
+NOISE = random.Random(0).randbytes(9 << 20)
+
+
+@pytest.fixture
+def cc(store):
+    return ClaimCheck(store, max_message_bytes=1000)
+
+
+@pytest.mark.parametrize("body", ["", b"", "é" * 500, b"\xff" * 1000, '{"a": {"claimcheck": 1}}'])
+def test_a_body_that_fits_passes_unchanged(cc, store, body):
+    assert cc.offload(body) is body
+    assert cc.restore(body) is body
+    assert store.calls == []
+
+
+LARGE = ["é" * 501, "箱" * 3_000_000, "\ud800", NOISE, NOISE[: 8 << 20], NOISE[:1001]]
+
+
+@pytest.mark.parametrize("body", LARGE, ids=len)
+def test_a_large_body_comes_back_with_its_type(cc, body):
+    message = cc.offload(body)
+    assert len(message.encode()) <= 1000
+    assert cc.restore(message) == cc.restore(message.encode()) == body
+    encoded = body.encode("utf-8", "surrogatepass") if isinstance(body, str) else body
+    assert cc.stream(message).read() == encoded
+
+
+def test_a_body_that_looks_like_a_claim_is_wrapped(cc):
+    ticket = str(cc.put([1]))
+    pointer = '["software.amazon.payloadoffloading.PayloadS3Pointer", {"s3Key": "a"}]'
+    envelope = json.dumps({"Type": "Notification", "TopicArn": "arn", "Message": "hello"})
+    for body in (ticket, ticket[:50], ticket.encode(), pointer, envelope):
+        message = cc.offload(body)
+        assert message != body
+        assert cc.restore(message) == body
+
+
+class Trickle(io.RawIOBase):
+    def __init__(self, data):
+        self.source = io.BytesIO(data)
+
+    def read(self, size):
+        return self.source.read(min(size, 700))
+
+
+def test_short_reads_are_not_the_end_of_a_file(cc):
+    assert cc.restore(cc.offload(Trickle(NOISE))) == NOISE
+    assert cc.offload(Trickle(NOISE[:900])) == NOISE[:900]
+
+
+def test_a_stream_is_lazy_and_reads_like_a_file(cc, store):
+    text = "".join(f"line {n}\n" for n in range(500_000))
+    with cc.stream(cc.offload(text)) as file:
+        assert store.called("get") == []
+        assert list(io.TextIOWrapper(file, "utf-8")) == text.splitlines(keepends=True)
+
+
+def test_a_failed_stream_never_looks_finished(cc, store):
+    message = cc.offload(NOISE)
+    store.delete([blob_key(cc.ticket(message), 1)])
+    file = cc.stream(message)
+    for _ in range(2):
+        with pytest.raises(PayloadMissing, match="batch 1"):
+            file.read()
+
+
+@pytest.mark.parametrize("body", [io.StringIO("text"), [1], None])
+def test_other_things_are_refused(cc, store, body):
+    with pytest.raises(InvalidItem):
+        cc.offload(body)
+    assert keys_in(store) == []
+
+
+def test_lists_and_bodies_are_not_confused(cc):
+    message = cc.offload(json.dumps(list(range(1000))))
+    assert list(cc.open(message, plain=json.loads)) == list(range(1000))
+    with pytest.raises(InvalidTicket, match="restore"):
+        cc.open(message)
+    with pytest.raises(InvalidTicket, match="open"):
+        cc.restore(cc.put([1]))
+
+
+def test_restore_has_a_limit_that_stream_has_not(cc, store):
+    message, reader = cc.offload(NOISE), ClaimCheck(store, limits=Limits(max_restore_bytes=100))
+    with pytest.raises(TooLarge, match="max_restore_bytes"):
+        reader.restore(message)
+    assert reader.stream(message).read() == NOISE

@@ -15,7 +15,7 @@ lint: .venv/ready
 
 bench: .venv/ready
 	.venv/bin/pip install --quiet -e ".[bench]"
-	.venv/bin/python -m benchmarks $(ARGS)
+	.venv/bin/python -m benchmarks
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

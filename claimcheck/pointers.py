@@ -20,6 +20,7 @@ from .messages import Pointer
 from .pool import Lane
 from .reader import hand_on, in_order
 from .steps import Steps, Stream
+from .telemetry import Operation
 from .upload import Upload
 
 _PART_BYTES = 4 * MIB
@@ -56,10 +57,11 @@ def read(depot: Depot, key: str, limit: str) -> Stream[bytes]:
         return data
 
     try:
-        size = yield from depot.call(partial(depot.store.size, key))
-        depot.limits.check(limit, size, "the size of the body behind the AWS pointer")
-        parts = (range(at, min(at + _PART_BYTES, size)) for at in range(0, size, _PART_BYTES))
-        yield from in_order(depot, ((part, len(part)) for part in parts), fetch, hand_on)
+        with Operation("read") as operation:
+            operation.raw_bytes = size = yield from depot.call(partial(depot.store.size, key))
+            depot.limits.check(limit, size, "the size of the body behind the AWS pointer")
+            parts = (range(at, min(at + _PART_BYTES, size)) for at in range(0, size, _PART_BYTES))
+            yield from in_order(depot, ((part, len(part)) for part in parts), fetch, hand_on)
     except PayloadMissing as error:
         raise PayloadMissing(
             f"{error}; AWS's clients may delete a body with its message, so send it again"
@@ -78,8 +80,10 @@ def write(depot: Depot, text: str) -> Steps[str]:
     depot.limits.check("max_restore_bytes", len(data), "the size of the body")
     upload, name = Upload(depot, depot.ttl), str(uuid.uuid4())
     try:
-        yield from upload.write(name, lambda key: store.put(key, data), len(data))
-        yield from upload.finish()
+        with Operation("put") as operation:
+            operation.raw_bytes = len(data)
+            yield from upload.write(name, lambda key: store.put(key, data), len(data))
+            yield from upload.finish()
     except BaseException as error:
         yield from upload.undo(error)
         raise

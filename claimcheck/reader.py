@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -22,7 +22,7 @@ from .errors import (
 from .limits import MIB
 from .pool import Lane, Task
 from .steps import Out, Steps, Stream, collect, result_of
-from .telemetry import Operation
+from .telemetry import Operation, failures
 from .ticket import Blob, Ticket
 
 T = TypeVar("T")
@@ -121,10 +121,8 @@ def blobs_of(depot: Depot, ticket: Ticket) -> Steps[Sequence[Blob]]:
         with naming(place_of(ticket, index.name)):
             return blobs.from_index(ticket, blobs.unpack(index, stored, cipher), depot.limits)
 
-    try:
+    with closing(lane), failures("read", ticket):
         return (yield from result_of(depot.submit(lane, load, index.stored_bytes)))
-    finally:
-        lane.close()
 
 
 def read(

@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m benchmarks.NAME` runs one; docs/performance.md has the method."""

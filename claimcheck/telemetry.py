@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,6 +15,7 @@ from .ticket import Ticket
 
 _SIZE_CLASSES = (("small", 64 * 1024), ("medium", 8 * MIB), ("large", 256 * MIB))
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+_ENTRY_POINTS = {"trace": "get_tracer", "metrics": "get_meter"}
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})")
 
 
@@ -22,7 +25,8 @@ def size_class(raw_bytes: int) -> str:
 
 def _api(name: str) -> Any:
     """An application that has set a provider has imported its API; we never need to."""
-    return sys.modules.get(f"opentelemetry.{name}")
+    module = sys.modules.get(f"opentelemetry.{name}")
+    return module if hasattr(module, _ENTRY_POINTS[name]) else None  # not while it is loading
 
 
 @cache
@@ -38,9 +42,12 @@ def _counter(name: str, unit: str) -> Any:
 @cache
 def _durations() -> Any:
     meter = _api("metrics").get_meter("claimcheck")
-    return meter.create_histogram(
-        "claimcheck.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
-    )
+    try:
+        return meter.create_histogram(
+            "claimcheck.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS
+        )
+    except TypeError:  # another package may have brought in an API too old for bucket advice
+        return meter.create_histogram("claimcheck.duration", "s")
 
 
 def count(name: str, amount: int = 1, unit: str = "", **labels: str) -> None:
@@ -101,3 +108,14 @@ class Operation:
             count("items", items, "", **labels)
             count("data", self.raw_bytes, "By", **labels)
             _durations().record(time.perf_counter() - self._start, labels)
+
+
+@contextmanager
+def failures(name: str, ticket: Ticket | None = None) -> Iterator[None]:
+    """For a step that comes before an operation: if it fails, so has the operation."""
+    try:
+        yield
+    except Exception:
+        with Operation(name, ticket.trace if ticket else None) as operation:
+            operation.ticket = ticket
+            raise

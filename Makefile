@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Where .ci/run puts the servers that Debian does not package.
+export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/node_modules/.bin
 
 .PHONY: demo test lint bench
 

@@ -16,6 +16,7 @@ from .errors import (
     TooLarge,
     UnsupportedTicket,
 )
+from .ledger import Ledger, Processed, Progress
 from .limits import Limits
 from .payload import Payload
 from .sending import Sent
@@ -29,12 +30,15 @@ __all__ = [
     "InvalidItem",
     "InvalidTicket",
     "KeyConflict",
+    "Ledger",
     "Limits",
     "Payload",
     "PayloadCorrupt",
     "PayloadExpired",
     "PayloadMissing",
     "Place",
+    "Processed",
+    "Progress",
     "Sent",
     "StoreMisconfigured",
     "StoreUnavailable",

@@ -1,0 +1,30 @@
+from contextlib import closing
+
+import pytest
+
+from tests.tasks.workers import Site
+
+
+@pytest.fixture(
+    scope="module",
+    params=["celery-redis", "celery-rabbitmq", "dramatiq-redis", "dramatiq-rabbitmq"],
+)
+def pairing(request):
+    framework, broker = request.param.split("-")
+    return framework, request.getfixturevalue(f"{broker}_url")
+
+
+@pytest.fixture
+def idle_site(pairing, tmp_path):
+    """No worker runs yet."""
+    with closing(Site(*pairing, tmp_path)) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def site(pairing, tmp_path_factory):
+    """Shared by a module's tests, with a worker of two processes."""
+    with closing(Site(*pairing, tmp_path_factory.mktemp("site"))) as site, site.worker():
+        site.send("ready", [])
+        site.wait_for("ready")
+        yield site

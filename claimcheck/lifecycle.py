@@ -35,14 +35,14 @@ def ensure_rule(store: Store, ttl: timedelta) -> bool:
     folder = store.prefix + keys.ttl_folder(ttl)
     current = store.read_rules()
     others = rules.parse(current.xml if current else None)
-    early = [rule for rule in others if rule.deletes_early(folder, ttl, keys.now())]
+    early = _early_rule(store, others, ttl)
     if not early and rules.is_covered(others, folder, ttl, versioned=True):
         return False
     # Acting on a reply that was damaged on the way would damage other people's rules.
     if store.read_rules() != current:
         raise StoreUnavailable(f"the rules of {store.url} are changing; try again later")
     if early:
-        raise _too_soon(store, f"the lifecycle rule {quoted(early[0].id)}")
+        raise _too_soon(store, early.id)
     if rules.is_covered(others, folder, ttl, versioned=False) and not store.versioned():
         return False
     xml = rules.with_rule(current.xml if current else None, rules.our_rule(store.prefix, ttl))
@@ -50,10 +50,15 @@ def ensure_rule(store: Store, ttl: timedelta) -> bool:
     return True
 
 
-def _too_soon(store: Store, culprit: str) -> StoreMisconfigured:
+def _early_rule(store: Store, found: list[rules.Rule], ttl: timedelta) -> rules.Rule | None:
+    folder = store.prefix + keys.ttl_folder(ttl)
+    return next((rule for rule in found if rule.deletes_early(folder, ttl, keys.now())), None)
+
+
+def _too_soon(store: Store, rule_id: str, caveat: str = "") -> StoreMisconfigured:
     return _DeletesEarly(
-        f"{culprit} of {store.url} would delete blobs before their ticket expires;"
-        " narrow that rule, use another prefix or bucket, or shorten `ttl`"
+        f"{caveat}the lifecycle rule {quoted(rule_id)} of {store.url} would delete blobs before"
+        " their ticket expires; narrow that rule, use another prefix or bucket, or shorten `ttl`"
     )
 
 
@@ -68,6 +73,8 @@ class RuleKeeper:
         self._backoff = 0.0
         self._doubted = False
         self._warned = False
+        self._cleared: dict[str, float] = {}
+        """When each rule that a reply blamed was last found harmless."""
 
     def due(self) -> bool:
         pause = self._backoff if self._doubted else _ROUTINE_SECONDS
@@ -98,9 +105,35 @@ class RuleKeeper:
 
     def check(self, receipt: Receipt, expires: datetime) -> None:
         """Judge the reply to a write that must last until `expires`."""
-        if receipt.expires is not None and receipt.expires < expires - _CLOCK_SLACK:
-            raise _too_soon(self._store, "by this machine's clock, a lifecycle rule")
-        if receipt.expires is None or receipt.expires > expires + 2 * keys.DAY + _CLOCK_SLACK:
-            self._doubted = self._store.has_rules
+        if receipt.expires is None:
+            covered = False
+        elif receipt.expires >= expires - _CLOCK_SLACK:
+            covered = receipt.expires <= expires + 2 * keys.DAY + _CLOCK_SLACK
+        elif receipt.versioned and self._is_harmless(receipt.rule):
+            covered = self._is_ours(receipt.rule)
         else:
+            raise _too_soon(self._store, receipt.rule, "by this machine's clock, ")
+        if covered:
             self._backoff = 0.0
+        else:
+            self._doubted = self._store.has_rules
+
+    def _is_ours(self, rule_id: str) -> bool:
+        return bool(rule_id.rstrip("+") == rules.our_rule(self._store.prefix, self._ttl)["ID"])
+
+    def _is_harmless(self, rule_id: str) -> bool:
+        """For a new version, Ceph reports when it would go if it were an old one."""
+        if time.monotonic() < self._cleared.get(rule_id, -math.inf) + _LONGEST_BACKOFF:
+            return True
+        try:
+            current = self._store.read_rules()
+        except StoreMisconfigured:
+            harmless = self._is_ours(rule_id)
+        else:
+            found, now = rules.parse(current.xml if current else None), keys.now()
+            if early := _early_rule(self._store, found, self._ttl):
+                raise _too_soon(self._store, early.id)
+            harmless = any(r.id == rule_id and not r.is_sooner(self._ttl, now) for r in found)
+        if harmless:
+            self._cleared[rule_id] = time.monotonic()
+        return harmless

@@ -3,6 +3,7 @@
 They are daemons, so a stalled server cannot hold up exit. Each payload has its own lane; lanes
 take turns, and some threads are kept for lanes with nothing running, so a huge or slow payload
 cannot starve small ones. A task past its deadline fails at once, and its thread is replaced.
+While the store serves nobody, a task that has queued for as long fails without its turn.
 """
 
 from __future__ import annotations
@@ -29,20 +30,34 @@ class Task(Future[T]):
         super().__init__()
         self.lane = lane
         self.seconds = seconds
+        self.queued = time.monotonic()
         self._work: Callable[[], T] | None = work
         self._context = contextvars.copy_context()
 
-    def run(self) -> None:
+    def run(self, hopeless: bool) -> None:
         work, self._work = self._work, None  # a finished task must not keep its batch alive
         if work is None or not self.set_running_or_notify_cancel():
             return
+        if hopeless:
+            return self.time_out()
         with suppress(InvalidStateError):  # already failed by its deadline
             try:
                 result = self._context.run(work)
             except BaseException as error:
+                self.lane.pool.note_outcome(served=not isinstance(error, StoreUnavailable))
                 self.set_exception(error)
             else:
+                self.lane.pool.note_outcome(served=True)
                 self.set_result(result)
+
+    def time_out(self) -> None:
+        with suppress(InvalidStateError):
+            self.set_exception(
+                StoreUnavailable(
+                    f"the store did not finish a request in {self.seconds:.3g} s;"
+                    " try again later, or raise `timeout`"
+                )
+            )
 
 
 class Lane:
@@ -80,6 +95,8 @@ class Pool:
         self._watcher: threading.Thread | None = None
         self._tick = threading.Event()
         self._closing = False
+        self._last_served = 0.0
+        self._failing = False
 
     def enqueue(self, task: Task[Any]) -> None:
         self.require_same_process()
@@ -89,6 +106,11 @@ class Pool:
             task.lane.waiting.append(task)
             self._waiting += 1
             self._staff()
+
+    def note_outcome(self, served: bool) -> None:
+        self._failing = not served
+        if served:
+            self._last_served = time.monotonic()
 
     def require_same_process(self) -> None:
         if self.pid != os.getpid():
@@ -140,7 +162,8 @@ class Pool:
                     self._workers.discard(threading.current_thread())
                     return False
                 wait_more = self._changed.wait(_IDLE_SECONDS) and not self._closing
-        task.run()
+        unserved = time.monotonic() - max(task.queued, self._last_served)
+        task.run(hopeless=self._failing and unserved > task.seconds)
         with self._changed:
             if self._deadlines.pop(task, None) is None:
                 return False  # given up on, and replaced
@@ -157,18 +180,13 @@ class Pool:
                 for task in late:
                     self._workers.discard(self._deadlines.pop(task)[1])
                     task.lane.running -= 1
+                    self.note_outcome(served=False)
                     self._staff()
                 if not (late or self._workers):
                     self._watcher = None
                     return
             for task in late:
-                with suppress(InvalidStateError):
-                    task.set_exception(
-                        StoreUnavailable(
-                            f"the store did not finish a request in {task.seconds:.3g} s;"
-                            " try again later, or raise `timeout`"
-                        )
-                    )
+                task.time_out()
 
 
 def _start(target: Callable[[], None]) -> threading.Thread:

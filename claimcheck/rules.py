@@ -45,15 +45,22 @@ class Rule:
         possible = not self.tagged and (self.larger_than or 0) < _LARGEST_BLOB
         return self.enabled and overlaps and possible
 
-    def deletes_early(self, folder: str, ttl: timedelta, now: datetime) -> bool:
+    def is_sooner(self, ttl: timedelta, now: datetime) -> bool:
         by_age = self.days is not None and self.days < ttl / keys.DAY
         by_date = self.date is not None and self.date < now + ttl
-        return self.reaches(folder) and (by_age or by_date)
+        return by_age or by_date
+
+    def deletes_early(self, folder: str, ttl: timedelta, now: datetime) -> bool:
+        return self.reaches(folder) and self.is_sooner(ttl, now)
 
 
 def parse(xml: bytes | None) -> list[Rule]:
     try:
-        return list(map(_rule, ElementTree.fromstring(xml or _EMPTY).iterfind("{*}Rule")))
+        root = ElementTree.fromstring(_EMPTY if xml is None else xml)
+        # To take any other reply for "no rules" would be to overwrite them all.
+        if not root.tag.endswith("LifecycleConfiguration"):
+            raise ValueError("not a lifecycle configuration")
+        return list(map(_rule, root.iterfind("{*}Rule")))
     except (ElementTree.ParseError, ValueError, LookupError):
         raise StoreUnavailable("the bucket's rules arrived unreadable; try again later") from None
 

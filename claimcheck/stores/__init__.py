@@ -11,6 +11,7 @@ from .base import Entry, Receipt, Store
 from .folder import FolderStore
 from .memory import MemoryStore
 from .minio import MinioStore
+from .obstore import ObstoreStore
 from .s3 import S3Store
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "FolderStore",
     "MemoryStore",
     "MinioStore",
+    "ObstoreStore",
     "Receipt",
     "S3Store",
     "Store",
@@ -36,6 +38,8 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     match scheme.lower():
         case "s3":
             return S3Store(bucket, prefix)
+        case "gs" | "az":
+            return ObstoreStore(location.strip())
         case "memory":
             return MemoryStore()
         case "file" if bucket in ("", "localhost"):

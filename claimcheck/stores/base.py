@@ -28,6 +28,9 @@ class Receipt(NamedTuple):
 
     now: datetime | None = None
     expires: datetime | None = None
+    rule: str = ""
+    """The ID of the lifecycle rule behind `expires`."""
+    versioned: bool = False
 
 
 class Rules(NamedTuple):

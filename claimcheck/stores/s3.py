@@ -8,23 +8,32 @@ import hashlib
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from ..errors import StoreMisconfigured
 from .base import Entry, Receipt, Rules
-from .bucket import (
-    TRANSITION_MINIMUM,
-    BucketStore,
-    Refused,
-    after_fork,
-    byte_range,
-    read_body,
-    receipt,
-)
+from .bucket import TRANSITION_MINIMUM, BucketStore, Page, after_fork, byte_range, receipt
+from .remote import Refused, read_body
 
 _CUSTOMER_KEY = ("SSECustomerAlgorithm", "SSECustomerKey", "SSECustomerKeyMD5")
 _ON_EVERY_CALL = ("RequestPayer", "ExpectedBucketOwner")
+_SENT_UNASKED = 1 << 20
 _OURS = {"Bucket", "Key", "Body", "IfNoneMatch", "IfMatch", "ContentLength", "ContentMD5"}
+
+
+class _OneMoreHandler:
+    """Stands in for a client's event emitter, which is slow to copy."""
+
+    def __init__(self, events: Any, name: str, handler: Callable[..., None]) -> None:
+        self._name, self._handler = name, handler
+        self.emit = partial(self._emit, events.emit)
+        self.emit_until_response = partial(self._emit, events.emit_until_response)
+
+    def _emit(self, emit: Callable[..., Any], name: str, /, **details: Any) -> Any:
+        responses = emit(name, **details)
+        if name == self._name:
+            self._handler(**details)
+        return responses
 
 
 class S3Store(BucketStore):
@@ -49,7 +58,10 @@ class S3Store(BucketStore):
 
         config = Config(connect_timeout=5, read_timeout=20, max_pool_connections=64)
         with self._translating("the set-up of a client"):
-            return boto3.Session().client("s3", config=config)
+            try:
+                return boto3.Session().client("s3", config=config)
+            except ValueError as error:  # such as an endpoint that is no URL
+                raise self._unusable("boto3", error) from error
 
     def _parameters(self, operation: str) -> set[str]:
         return set(self._client.meta.service_model.operation_model(operation).input_shape.members)
@@ -67,8 +79,7 @@ class S3Store(BucketStore):
         twin = object.__new__(type(self.client))
         twin.__dict__.update(self.client.__dict__)
         twin.meta = copy.copy(twin.meta)
-        twin.meta.events = copy.copy(twin.meta.events)
-        twin.meta.events.register(event, handler)
+        twin.meta.events = _OneMoreHandler(twin.meta.events, event, handler)
         return twin
 
     def _explain(self, error: Exception) -> Exception:
@@ -84,21 +95,21 @@ class S3Store(BucketStore):
             boto.ConnectionError
             | boto.HTTPClientError
             | boto.IncompleteReadError
+            | boto.PaginationError
             | ResponseParserError
+            | ValueError  # from a date or number in a reply
             | urllib3.exceptions.HTTPError
             | OSError,
         ):
             return self._unreachable(error)
         if isinstance(error, boto.BotoCoreError):
-            return StoreMisconfigured(
-                f"boto3 cannot use {self.url} ({type(error).__name__});"
-                " check its credentials, region, endpoint and the put options"
-            )
+            return self._unusable("boto3", error)
         return error
 
     def _put(self, key: str, data: bytes, only_new: bool) -> Mapping[str, str]:
         options = self._put_options | ({"IfNoneMatch": "*"} if only_new else {})
-        client = self.client
+        small = len(data) <= _SENT_UNASKED
+        client = self._twin("before-call.s3.PutObject", _skip_expect) if small else self.client
         checksums = client.meta.config.request_checksum_calculation == "when_supported"
         if checksums and "ChecksumAlgorithm" not in options:
             # Left to boto3 this is a trailer over HTTPS, which Ceph answers with 411.
@@ -112,7 +123,7 @@ class S3Store(BucketStore):
         with self._translating("a read", key):
             reply = self.client.get_object(Key=self.prefix + key, **self._reading, **part)
             with reply["Body"] as response:
-                return read_body(response, most)
+                return read_body(response.read1, most)
 
     def _head(self, key: str) -> int:
         return int(self.client.head_object(Key=self.prefix + key, **self._reading)["ContentLength"])
@@ -136,32 +147,19 @@ class S3Store(BucketStore):
         reply = client.delete_objects(Delete={"Objects": named, "Quiet": True}, **self._common)
         return [(fault.get("Key", ""), fault.get("Code", "")) for fault in reply.get("Errors", [])]
 
-    def _pages(self, prefix: str, after: str = "", **options: str) -> Iterator[Any]:
-        versioned = self.versioned()
-        if after and self.lists_in_order:
-            options["KeyMarker" if versioned else "StartAfter"] = self.prefix + after
-        pages = self.client.get_paginator(
-            "list_object_versions" if versioned else "list_objects_v2"
-        )
-        with self._translating("a listing"):
-            yield from pages.paginate(Prefix=self.prefix + prefix, **self._common, **options)
-
-    def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
-        for page in self._pages(folder, after):
-            found = [
-                e for part in ("Contents", "Versions", "DeleteMarkers") for e in page.get(part, [])
-            ]
-            for entry in sorted(found, key=lambda e: e["Key"]):
-                key = entry["Key"].removeprefix(self.prefix)
-                yield Entry(
-                    key, entry.get("Size", 0), entry["LastModified"], entry.get("VersionId")
-                )
-
-    def folders(self) -> list[str]:
-        pages = self._pages("claims-" if self.lists_in_order else "", Delimiter="/")
-        found = {p["Prefix"] for page in pages for p in page.get("CommonPrefixes", [])}
-        names = (name.removeprefix(self.prefix) for name in found)
-        return sorted(name for name in names if name.startswith("claims-"))
+    def _pages(self, prefix: str, after: str, delimiter: str, versions: bool) -> Iterator[Page]:
+        wishes = {"KeyMarker" if versions else "StartAfter": after, "Delimiter": delimiter}
+        options = self._common | {name: value for name, value in wishes.items() if value}
+        pages = self.client.get_paginator("list_object_versions" if versions else "list_objects_v2")
+        for page in pages.paginate(Prefix=prefix, **options):
+            yield Page(
+                [
+                    Entry(e["Key"], e.get("Size", 0), e["LastModified"], e.get("VersionId"))
+                    for part in ("Contents", "Versions", "DeleteMarkers")
+                    for e in page.get(part, [])
+                ],
+                [folder["Prefix"] for folder in page.get("CommonPrefixes", [])],
+            )
 
     def now(self) -> datetime:
         with self._translating("a listing"):
@@ -199,6 +197,11 @@ class S3Store(BucketStore):
     def close(self) -> None:
         if self._owns_client:
             self._client.close()
+
+
+def _skip_expect(params: dict[str, Any], **_: Any) -> None:
+    """Asking leave to send a small body costs a round trip and saves nothing."""
+    params["headers"].pop("Expect", None)
 
 
 def _add_md5(params: dict[str, Any], **_: Any) -> None:

@@ -41,8 +41,9 @@ class Calls:
         elif inspect.isgenerator(result) or inspect.isasyncgen(result):
             raise NeverRan("the handler is a generator, so it never ran; take out its `yield`")
 
-    def close(self) -> None:
-        pass
+    async def last(self, work: Callable[[Calls], Coroutine[Any, Any, None]]) -> None:
+        """Clean up with `work`. No call follows."""
+        await work(self)
 
 
 class NeverRan(TypeError):
@@ -86,5 +87,9 @@ class OrderedThreadCalls(Calls):
         call = self._thread.submit(copy_context().run, method, *arguments)
         return await asyncio.shield(asyncio.wrap_future(call))
 
-    def close(self) -> None:
-        self._thread.shutdown(wait=False)
+    async def last(self, work: Callable[[Calls], Coroutine[Any, Any, None]]) -> None:
+        """As one job, which even the end of the event loop does not cut short."""
+        try:
+            await self.broker(lambda: finish(work(Calls())))
+        finally:
+            self._thread.shutdown(wait=False)

@@ -122,13 +122,14 @@ class Loop:
         try:
             await self._leave_current()
         finally:
-            try:
-                await self._calls.broker(self._keeper.stop)
-                while self._waiting:
-                    await self._tell(self._source.give_back, self._waiting.popleft(), 0)
-                await self._calls.broker(self._source.close)
-            finally:
-                self._calls.close()
+            await self._calls.last(self._let_go)
+
+    async def _let_go(self, calls: Calls) -> None:
+        self._calls = calls
+        self._keeper.stop()
+        while self._waiting:
+            await self._tell(self._source.give_back, self._waiting.popleft(), 0)
+        await calls.broker(self._source.close)
 
     async def _leave_current(self) -> None:
         delivery, self._current = self._current, None

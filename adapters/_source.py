@@ -41,8 +41,8 @@ class Source(ABC):
     name: str
     lease = math.inf
     """Seconds until the broker hands an unrenewed message to someone else."""
-    tick: float
-    """Seconds between calls of `renew`."""
+    tick: float | None = None
+    """Seconds between calls of `renew`, if it needs any."""
     exhausted = False
 
     @abstractmethod
@@ -110,10 +110,12 @@ class Keeper:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._held: set[Held] = set()
-        self._renewing = threading.Lock()
+        self._renewing = threading.RLock()
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="claimcheck-lease", daemon=True)
-        self._thread.start()
+        self._thread: threading.Thread | None = None
+        if source.tick is not None:
+            self._thread = threading.Thread(target=self._run, name="claimcheck-lease", daemon=True)
+            self._thread.start()
 
     def keep(self, held: Held) -> None:
         held.renewed = time.monotonic()
@@ -129,7 +131,8 @@ class Keeper:
 
     def stop(self) -> None:
         self._stopped.set()
-        if self._thread is not threading.current_thread():  # the collector may end a loop here
+        # The garbage collector may end an abandoned loop on this very thread.
+        if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
     def _run(self) -> None:

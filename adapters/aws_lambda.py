@@ -83,7 +83,6 @@ class _Source(Source):
     """Hands out one event's records. Whatever is not acked has failed."""
 
     name = "lambda"
-    tick = 3600.0
 
     def __init__(self, event: Mapping[str, Any], context: Any) -> None:
         try:

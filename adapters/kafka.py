@@ -25,6 +25,7 @@ _FRAMING_BYTES = 100
 """A record batch's header of 61 bytes, and a record's own of 36 at most."""
 _HEADER_FRAMING_BYTES = 10
 _POLL_SECONDS = 0.1
+_TICK_SECONDS = 0.5
 _MOST_WAITING = 100
 _Key = tuple[str, int]
 
@@ -130,7 +131,7 @@ class _Source(Source):
     """Polling is the lease, so it goes on while a handler runs, and what it brings waits here."""
 
     name = "kafka"
-    tick = 0.5
+    tick = _TICK_SECONDS
 
     def __init__(
         self, client: Any, topics: list[str], dead_letter: Any, in_use: threading.Lock
@@ -156,7 +157,7 @@ class _Source(Source):
             self._subscribed = True
         with self._lock:
             ready = self._ready()
-            if ready is None or time.monotonic() - self._polled > self.tick:
+            if ready is None or time.monotonic() - self._polled > _TICK_SECONDS:
                 self._poll(0 if ready else _POLL_SECONDS)
                 ready = self._ready()
             if self._fatal is not None:
@@ -182,7 +183,7 @@ class _Source(Source):
     def _poll(self, seconds: float) -> None:
         message = self._client.poll(seconds)
         self._polled = time.monotonic()
-        if self._polled - self._committed > self.tick:
+        if self._polled - self._committed > _TICK_SECONDS:
             self._commit(wait=False)
         if message is None:
             return

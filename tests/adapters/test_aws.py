@@ -1,0 +1,203 @@
+"""SQS and SNS. moto enforces few of their limits, so these tests look at the requests."""
+
+import json
+import pickle
+import random
+import time
+
+import pytest
+from botocore.exceptions import ClientError, EndpointConnectionError
+
+from claimcheck import ClaimCheck, TooLarge
+from claimcheck.adapters import NotSent, current_delivery, sns, sqs
+from tests.adapters.brokers import Sqs, running
+from tests.support.servers import wait_until
+from tests.support.stores import keys_in
+
+ITEMS = list(range(35))
+
+
+def spy(client, operation):
+    requests = []
+    event = f"provide-client-params.*.{operation}"
+    client.meta.events.register(event, lambda params, **_: requests.append(dict(params)))
+    return requests
+
+
+def size_of(request):
+    """As AWS counts: the body, and each attribute's name, type and value, in bytes."""
+    parts = [request.get("MessageBody") or request["Message"]]
+    for name, attribute in request.get("MessageAttributes", {}).items():
+        parts += [name, *attribute.values()]
+    return sum(len(part if isinstance(part, bytes) else part.encode()) for part in parts)
+
+
+def test_no_message_passes_a_small_queues_limit(standard, store):
+    queue = standard.create(f"{standard.name}-small", MaximumMessageSize="2048")
+    with pytest.raises(ValueError, match="max_message_bytes=2048"):
+        sqs.producer(ClaimCheck(store), standard.client, queue)
+    cc, chance = ClaimCheck(store, max_message_bytes=2048), random.Random(1)
+    send, requests = sqs.producer(cc, standard.client, queue), spy(standard.client, "SendMessage")
+    attributes = {
+        "box": {"DataType": "String.Label", "StringValue": "箱" * 150},
+        "raw": {"DataType": "Binary", "BinaryValue": b"\xff" * 300},
+    }
+    sent = [send([chance.randbytes(n)], MessageAttributes=attributes) for n in range(300, 900, 20)]
+    assert {one.ticket.data is None for one in sent} == {True, False}
+    assert 2000 < max(map(size_of, requests)) <= 2048
+    with pytest.raises(TooLarge, match="max_message_bytes="):
+        send(cc.put([chance.randbytes(900)]), MessageAttributes=attributes)
+
+
+def test_eleven_attributes_are_refused(standard, cc):
+    attributes = {f"a{n}": {"DataType": "Number", "StringValue": "1"} for n in range(11)}
+    with pytest.raises(TooLarge, match="11 attributes"):
+        standard.producer(cc)(ITEMS, MessageAttributes=attributes)
+
+
+@pytest.mark.parametrize("service", ["sqs", "sns"])
+def test_batches_hold_ten_messages_and_the_limit_at_most(standard, store, service):
+    cc, chance = ClaimCheck(store, max_message_bytes=200_000), random.Random(1)
+    if service == "sqs":
+        send, limit = standard.producer(cc), 1 << 20
+        requests, entries = spy(standard.client, "SendMessageBatch"), "Entries"
+    else:
+        client, arn = standard.topic((standard, True))
+        send, limit = sns.producer(cc, client, arn), 256 << 10
+        requests, entries = spy(client, "PublishBatch"), "PublishBatchRequestEntries"
+    payloads = [[n] for n in range(10)] + [[chance.randbytes(90_000)] for _ in range(10)]
+    each = [{"header": {"n": n}, **standard.tagged(str(n))} for n in range(20)]
+    sent = send.many(payloads, each)
+    batches = [request[entries] for request in requests]
+    assert len(batches[0]) == 10 and 1 < len(batches[1]) < 10
+    assert max(sum(map(size_of, batch)) for batch in batches) <= limit
+    assert [standard.tag_of(entry) for batch in batches for entry in batch] == [
+        str(one.ticket.header["n"]) for one in sent
+    ]
+    assert len({one.result["MessageId"] for one in sent}) == standard.backlog() == 20
+
+
+def test_an_entry_that_fails_inside_a_200_is_an_error_with_the_unsent_tickets(standard, cc):
+    def refuse_third(parsed, **_):
+        failed = parsed["Successful"].pop(2)
+        parsed["Failed"] = [{"Id": failed["Id"], "SenderFault": False, "Code": "InternalError"}]
+
+    standard.client.meta.events.register("after-call.sqs.SendMessageBatch", refuse_third)
+    with pytest.raises(NotSent, match="InternalError") as caught:
+        standard.producer(cc).pages(range(125))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert error.retryable
+    assert [ticket.page for ticket in error.unsent] == [2, 10, 11, 12]
+    assert list(cc.open(error.ticket)) == list(range(20, 30))
+
+
+def test_a_failed_send_keeps_its_blobs_and_gives_its_ticket(standard, cc):
+    send = sqs.producer(cc, standard.client, standard.queue + "-gone", limit=1 << 20)
+    with pytest.raises(ClientError) as caught:
+        send(ITEMS)
+    assert list(cc.open(standard.producer(cc)(caught.value.ticket).ticket)) == ITEMS
+
+
+@pytest.mark.parametrize("through_sns", [False, True])
+def test_fifo_drops_a_repeat_but_no_page(fifo, cc, through_sns):
+    client, arn = fifo.topic((fifo, True))
+    send = (
+        sns.producer(cc, client, arn) if through_sns else sqs.producer(cc, fifo.client, fifo.queue)
+    )
+    for _ in range(2):
+        send(ITEMS, idempotency_key="order-42", MessageGroupId="a")
+        send.pages(ITEMS, idempotency_key="order-42", MessageGroupId="a")
+    assert fifo.backlog() == 1 + 4
+
+
+def test_fifo_options_that_would_fail_or_lose_pages_are_refused_first(fifo, cc, store):
+    send = sqs.producer(cc, fifo.client, fifo.queue)
+    with pytest.raises(ValueError, match="MessageGroupId"):
+        send(ITEMS)
+    for several, items in ((send.pages, ITEMS), (send.many, [ITEMS, ITEMS])):
+        with pytest.raises(ValueError, match="keep only one"):
+            several(items, MessageGroupId="a", MessageDeduplicationId="mine")
+    assert store.calls == []
+    requests = spy(fifo.client, "SendMessage")
+    send(ITEMS, MessageGroupId="a", MessageDeduplicationId="mine")
+    assert requests[0]["MessageDeduplicationId"] == "mine"
+
+
+def test_fifo_keeps_each_groups_order_with_prefetch(fifo, cc):
+    messages = [(group, n) for n in range(3) for group in "ab"]
+    each = [{"MessageGroupId": group} for group, _ in messages]
+    sqs.producer(cc, fifo.client, fifo.queue).many([[one] for one in messages], each)
+    seen = []
+
+    def handle(payload):
+        (message,) = payload
+        assert message != ("a", 0) or current_delivery().attempt > 1
+        seen.append(message)
+
+    with fifo.consuming(cc, handle, prefetch=10):
+        wait_until(lambda: len(seen) == 6)
+    assert seen == [(group, n) for group in "ba" for n in range(3)]
+
+
+def test_prefetched_messages_keep_their_lease(standard, cc):
+    standard.shorten_lease()
+    standard.producer(cc).many([[n] for n in range(3)])
+    attempts = []
+
+    def handle(payload):
+        attempts.append(current_delivery().attempt)
+        if len(attempts) == 1:
+            time.sleep(standard.lease + 1)
+            assert "Messages" not in standard.client.receive_message(QueueUrl=standard.queue)
+
+    with standard.consuming(cc, handle, prefetch=10):
+        wait_until(lambda: standard.backlog() == 0)
+    assert attempts == [1, 1, 1]
+
+
+def test_a_bad_message_takes_the_queues_redrive_policy(standard, cc):
+    dead = standard.create(f"{standard.name}-dead")
+    policy = json.dumps({"deadLetterTargetArn": standard.arn(dead), "maxReceiveCount": 1})
+    standard.client.set_queue_attributes(
+        QueueUrl=standard.queue, Attributes={"RedrivePolicy": policy}
+    )
+    standard.publish("garbage")
+    with standard.consuming(cc, list):
+        wait_until(lambda: standard.backlog(dead) == 1)
+    assert standard.backlog() == 0
+
+
+def test_blobs_behind_an_sns_envelope_are_not_deleted(standard, cc, store, caplog):
+    sns.producer(cc, *standard.topic((standard, False)))(ITEMS)
+    before = keys_in(store)
+    with standard.consuming(cc, list, delete=True):
+        wait_until(lambda: standard.backlog() == 0)
+    assert keys_in(store) == before
+    assert "other subscribers" in caplog.text
+
+
+def test_an_envelope_fits_the_subscribers_queue(standard, store):
+    client, arn = standard.topic((standard, False))
+    with pytest.raises(ValueError, match="max_message_bytes=30720"):
+        sns.producer(ClaimCheck(store), client, arn, envelope_limit=65_536)
+    cc = ClaimCheck(store, max_message_bytes=30_720)
+    send = sns.producer(cc, client, arn, envelope_limit=65_536)
+    send([1], header={"worst": '"' * 15_000}, Subject="s" * 100)
+    (message,) = standard.client.receive_message(QueueUrl=standard.queue)["Messages"]
+    assert 60_000 < len(message["Body"].encode()) <= 65_536
+
+
+def test_a_consumer_outlives_a_cut_connection_but_not_a_missing_queue(moto_url, cc):
+    broker, failures, seen = Sqs(moto_url), [EndpointConnectionError(endpoint_url="")], []
+
+    def cut(**_):
+        if failures:
+            raise failures.pop()
+
+    broker.client.meta.events.register("before-call.sqs.ReceiveMessage", cut)
+    broker.producer(cc)(ITEMS)
+    consumer = sqs.consumer(cc, broker.client, broker.queue, wait=1)
+    with running(lambda: consumer.run(lambda payload: seen.extend(payload)), consumer.stop):
+        wait_until(lambda: seen == ITEMS)
+    with pytest.raises(ClientError):
+        sqs.consumer(cc, broker.client, broker.queue + "-gone", lease=30).run(list)

@@ -1,0 +1,107 @@
+import random
+
+import pytest
+from confluent_kafka import Producer, TopicPartition
+
+from claimcheck import ClaimCheck
+from claimcheck.adapters import NotSent, kafka
+from tests.adapters.brokers import running
+from tests.support.servers import wait_until
+
+
+def test_a_client_that_stores_offsets_by_itself_is_refused(topic, cc):
+    with pytest.raises(ValueError, match=r"enable\.auto\.offset\.store"):
+        kafka.consumer(cc, topic.reader(**{"enable.auto.offset.store": True}), topic.name)
+
+
+def test_a_failure_holds_up_only_its_partition_and_skips_nothing(topic, cc, monkeypatch):
+    """More messages pile up than may wait in memory, so the partition is paused and resumed."""
+    monkeypatch.setattr(kafka, "_MOST_WAITING", 5)
+    send, seen = kafka.producer(cc, topic.client, topic.name), []
+    send.many([[n] for n in range(30)], partition=0)
+    send.many([["other"]] * 3, partition=1)
+    reader = topic.reader(**{"enable.auto.commit": False})
+
+    def handle(payload):
+        (item,) = payload
+        if item == 2 and (seen.count("other") < 3 or not source_paused):
+            raise RuntimeError
+        seen.append(item)
+
+    source_paused, pause = [], kafka._Source._pause
+    monkeypatch.setattr(
+        kafka._Source,
+        "_pause",
+        lambda self, partition, on: (on and source_paused.append(on), pause(self, partition, on)),
+    )
+    consumer = kafka.consumer(cc, reader, topic.name, retry_delay=0.1)
+    with running(lambda: consumer.run(handle), consumer.stop):
+        wait_until(lambda: 29 in seen)
+        wait_until(lambda: topic.backlog() == 0)
+    assert [item for item in seen if item != "other"] == list(range(30))
+
+
+def test_a_first_message_that_fails_is_not_skipped_by_a_reset_to_latest(topic, cc):
+    reader, tried = topic.reader(**{"auto.offset.reset": "latest"}), []
+    consumer, send = kafka.consumer(cc, reader, topic.name), topic.producer(cc)
+
+    def fail(payload):
+        tried.extend(payload)
+        raise RuntimeError
+
+    with running(lambda: consumer.run(fail), consumer.stop):
+        offsets = []
+        wait_until(lambda: offsets.append(send([len(offsets)]).result.offset()) or tried, pause=0.2)
+    (committed,) = reader.committed([TopicPartition(topic.name, 0)], timeout=30)
+    assert committed.offset == offsets[tried[0]]
+
+
+def test_a_rebalance_during_a_handler_loses_nothing(topic, cc):
+    send, seen = kafka.producer(cc, topic.client, topic.name), []
+    send.many([[n] for n in range(12)], [{"partition": n % 4} for n in range(12)])
+    first, second = topic.consumer(cc), topic.consumer(cc)
+    started = []
+
+    def slow(payload):
+        if not started:
+            started.append(True)
+            wait_until(lambda: seen, 30)
+        seen.extend(payload)
+
+    with running(lambda: first.run(slow), first.stop):
+        wait_until(lambda: started)
+        with running(lambda: second.run(lambda payload: seen.extend(payload)), second.stop):
+            wait_until(lambda: set(seen) == set(range(12)))
+    assert len(seen) <= 13, "only the message in hand may come twice"
+
+
+def test_garbage_and_tombstones_move_to_the_dead_letter_topic(topic, cc):
+    dead = f"{topic.name}-dead"
+    topic.client.produce(topic.name, b"garbage", b"key", partition=0, headers={"a": b"b"})
+    topic.publish(None)
+    with topic.consuming(cc, list, dead_letter=(topic.client, dead)):
+        wait_until(lambda: topic.backlog() == 0, pause=0.5)
+    reader = topic.reader()
+    reader.assign([TopicPartition(dead, n, 0) for n in range(4)])
+    copies = {m.value(): (m.key(), m.headers()) for m in reader.consume(2, 30)}
+    assert copies == {b"garbage": (b"key", [("a", b"b")]), None: (None, None)}
+
+
+def test_key_headers_and_body_can_fill_the_clients_limit(topic, store):
+    client = Producer({"bootstrap.servers": topic.url, "message.max.bytes": 5000})
+    send = kafka.producer(ClaimCheck(store, max_message_bytes=5000), client, topic.name, limit=5000)
+    data, options = (
+        random.Random(1).randbytes(5000),
+        {"key": "箱" * 200, "headers": {"a": b"x" * 900}},
+    )
+    tickets = [send([data[:size]], **options).ticket for size in range(1800, 2600, 20)]
+    assert {ticket.data is None for ticket in tickets} == {True, False}
+    with pytest.raises(NotSent, match="max_message_bytes") as caught:
+        kafka.producer(ClaimCheck(store), client, topic.name)([data])
+    assert not caught.value.retryable
+
+
+def test_a_send_that_is_not_confirmed_is_an_error(topic, cc):
+    with pytest.raises(NotSent, match="partition") as caught:
+        kafka.producer(cc, topic.client, topic.name).pages(range(35), partition=99)
+    assert [ticket.page for ticket in caught.value.unsent] == [0, 1, 2, 3]

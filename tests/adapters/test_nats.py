@@ -1,0 +1,89 @@
+import random
+
+import pytest
+from nats.js.errors import NotFoundError
+
+from claimcheck import ClaimCheck
+from claimcheck.adapters import nats
+from tests.adapters.brokers import LIMIT
+from tests.support.servers import wait_until
+
+ITEMS = list(range(35))
+
+
+def test_a_repeat_is_dropped_but_no_page(jetstream, cc):
+    send = jetstream.producer(cc)
+
+    def duplicates():
+        sent = [send(ITEMS, idempotency_key="k"), *send.pages(ITEMS, idempotency_key="k")]
+        return [bool(one.result.duplicate) for one in sent]
+
+    assert duplicates() == [False] * 5
+    assert duplicates() == [True] * 5
+    with pytest.raises(ValueError, match="keep only one"):
+        send.pages(ITEMS, headers={"Nats-Msg-Id": "mine"})
+
+
+def test_body_and_headers_can_fill_the_servers_limit(jetstream, store):
+    send = jetstream.producer(ClaimCheck(store, max_message_bytes=LIMIT))
+    data, edge = random.Random(1).randbytes(LIMIT), (LIMIT - 9000) * 3 // 4
+    options = jetstream.tagged("箱" * 3000)
+    tickets = [send([data[:size]], **options).ticket for size in range(edge - 700, edge, 25)]
+    assert {ticket.data is None for ticket in tickets} == {True, False}
+    assert jetstream.client.stats["reconnects"] == 0
+
+
+def test_the_streams_own_limit_counts(jetstream, cc):
+    settings = {"name": jetstream.name, "subjects": [jetstream.name], "max_msg_size": 4096}
+    jetstream.wait(jetstream.js.update_stream(**settings))
+    with pytest.raises(ValueError, match="max_message_bytes=4096"):
+        jetstream.producer(cc)
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_bad_message_leaves_only_once_its_dead_letter_is_stored(jetstream, cc, exists, caplog):
+    dead, js = f"{jetstream.name}-dead", jetstream.js
+    if exists:
+        jetstream.wait(js.update_stream(name=jetstream.name, subjects=[jetstream.name, dead]))
+    jetstream.wait(js.publish(jetstream.name, b"garbage", headers={"Nats-Msg-Id": "1", "a": "b"}))
+    jetstream.subscribe = lambda plain=jetstream.subscribe: plain(filter_subject=jetstream.name)
+    with jetstream.consuming(cc, list, dead_letter=dead):
+        wait_until(lambda: jetstream.backlog() == 0 or "message stays" in caplog.text)
+    assert jetstream.backlog() == (not exists)
+    if exists:
+        copy = jetstream.wait(js.get_last_msg(jetstream.name, dead))
+        assert (copy.data, copy.headers) == (b"garbage", {"a": "b"})
+
+
+def test_one_pending_ack_keeps_the_order(jetstream, cc):
+    jetstream.subscribe = lambda plain=jetstream.subscribe: plain(max_ack_pending=1)
+    jetstream.producer(cc).many([[n] for n in range(3)])
+    tries = []
+
+    def handle(payload):
+        tries.extend(payload)
+        assert tries != [0]
+
+    with jetstream.consuming(cc, handle):
+        wait_until(lambda: 2 in tries)
+    assert tries == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("settings", [{"ack_policy": "all"}, {"deliver_subject": "pushed"}])
+def test_a_consumer_that_could_lose_messages_is_refused(jetstream, cc, settings):
+    jetstream.subscribe(**settings)
+    with pytest.raises(ValueError, match="explicit acks"):
+        jetstream.wait(nats.consumer(cc, jetstream.client, jetstream.name, jetstream.durable))
+
+
+def test_delete_is_refused_beside_a_second_consumer(jetstream, cc):
+    jetstream.fan_out(cc)
+    with pytest.raises(ValueError, match="several consumers"):
+        jetstream.consumer(cc, delete=True)
+
+
+def test_a_deleted_consumer_ends_the_loop_with_an_error(jetstream, cc):
+    consumer = jetstream.consumer(cc)
+    jetstream.wait(jetstream.js.delete_consumer(jetstream.name, jetstream.durable))
+    with pytest.raises(NotFoundError):
+        jetstream.run(consumer, list)

@@ -1,0 +1,124 @@
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pika
+import pytest
+
+from claimcheck import ClaimCheck
+from claimcheck.adapters import NotSent, current_delivery, rabbitmq
+from tests.adapters.brokers import LIMIT
+from tests.support.servers import wait_until
+from tests.support.stores import keys_in
+
+ITEMS = list(range(35))
+
+
+def redeclare(rabbit, **arguments):
+    rabbit.channel.queue_delete(rabbit.name)
+    arguments = {f"x-{name}".replace("_", "-"): value for name, value in arguments.items()}
+    rabbit.channel.queue_declare(rabbit.name, durable=True, arguments=arguments)
+
+
+def test_a_send_that_no_queue_took_is_an_error_and_the_next_one_works(rabbit, cc):
+    redeclare(rabbit, max_length=1, overflow="reject-publish")
+    send = rabbit.producer(cc)
+    with pytest.raises(NotSent, match="no queue takes") as caught:
+        send(ITEMS, routing_key="nowhere")
+    ticket = send(caught.value.ticket).ticket
+    with pytest.raises(NotSent, match="full queue"):
+        send(ITEMS)
+    with pytest.raises(NotSent, match="closed the channel"):
+        rabbitmq.producer(cc, rabbit.connection, "", exchange="missing")(ITEMS)
+    _, properties, body = rabbit.channel.basic_get(rabbit.name)
+    assert (properties.delivery_mode, properties.message_id) == (2, f"{ticket.id}-0-1")
+    assert list(cc.open(body)) == ITEMS
+
+
+def test_a_message_can_fill_the_servers_limit(rabbit, store):
+    send = rabbit.producer(ClaimCheck(store, max_message_bytes=LIMIT))
+    data = random.Random(1).randbytes(LIMIT)
+    sizes = range(LIMIT * 3 // 4 - 700, LIMIT * 3 // 4, 50)
+    tickets = [send([data[:size]], **rabbit.tagged("x" * 9000)).ticket for size in sizes]
+    assert LIMIT - 100 < max(len(str(ticket)) for ticket in tickets) <= LIMIT
+    assert rabbit.backlog() == len(sizes)
+
+
+def test_threads_share_a_producer(rabbit, cc):
+    send = rabbit.producer(cc)
+
+    def reached(n):
+        try:
+            return bool(send([n], routing_key="nowhere" if n % 5 == 0 else rabbit.name))
+        except NotSent:
+            return False
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(reached, range(40))) == [n % 5 != 0 for n in range(40)]
+    send.close()
+    assert rabbit.backlog() == 32
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_failures_are_counted_and_end_in_the_dead_letter_exchange(rabbit, cc, kind):
+    dead = f"{rabbit.name}-dead"
+    rabbit.channel.queue_declare(dead, durable=True)
+    redeclare(rabbit, queue_type=kind, dead_letter_exchange="", dead_letter_routing_key=dead)
+    rabbit.publish("garbage")
+    rabbit.producer(cc).many([[0], [1], [2]])
+    tries = []
+
+    def handle(payload):
+        tries.append((*payload, current_delivery().attempt))
+        assert tries[-1][0] != 0
+
+    with rabbit.consuming(cc, handle, dead_letter=True, max_attempts=3, retry_delay=0.5):
+        wait_until(lambda: rabbit.backlog(dead) == 2)
+    assert sorted(tries) == [(0, 1), (0, 2), (0, 3), (1, 1), (2, 1)]
+    assert tries[-1] == (0, 3), "healthy messages do not wait for a delayed one"
+
+
+def test_an_ordered_consumer_waits_for_a_failed_message(rabbit, cc):
+    rabbit.producer(cc).many([[n] for n in range(3)])
+    tries = []
+
+    def handle(payload):
+        tries.extend(payload)
+        assert tries not in ([0], [0, 0])
+
+    with rabbit.consuming(cc, handle, ordered=True):
+        wait_until(lambda: 2 in tries)
+    assert tries == [0, 0, 0, 1, 2]
+
+
+def test_blobs_that_came_through_an_exchange_are_not_deleted(rabbit, cc, store):
+    send, _ = rabbit.fan_out(cc)
+    send(ITEMS)
+    before, seen = keys_in(store), []
+    with rabbit.consuming(cc, lambda payload: seen.extend(payload), delete=True):
+        wait_until(lambda: seen)
+    assert keys_in(store) == before
+
+
+def test_a_deleted_queue_ends_the_loop_with_an_error(rabbit, cc):
+    rabbit.producer(cc)(ITEMS)
+    with pytest.raises(ConnectionError, match="cancelled the consumer"):
+        rabbit.consumer(cc).run(lambda _: rabbit.channel.queue_delete(rabbit.name))
+
+
+def test_a_lost_connection_ends_the_loop_and_deletes_no_blob(rabbit, cc):
+    ticket, connection = rabbit.producer(cc)(ITEMS).ticket, rabbit.open()
+    with pytest.raises(ConnectionError, match="reconnect"):
+        rabbitmq.consumer(cc, connection, rabbit.name, delete=True).run(
+            lambda _: connection.close()
+        )
+    cc.verify(ticket)
+    assert wait_until(lambda: rabbit.backlog() == 1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_blocking_connection_is_refused(rabbit, cc):
+    with (
+        pika.BlockingConnection(pika.URLParameters(rabbit.url)) as connection,
+        pytest.raises(TypeError, match="heartbeat"),
+    ):
+        rabbitmq.consumer(cc, connection, rabbit.name)

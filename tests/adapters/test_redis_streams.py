@@ -1,0 +1,86 @@
+import time
+
+import pytest
+import redis
+import redis.asyncio
+
+from claimcheck.adapters import current_delivery, redis_streams
+from tests.support.servers import wait_until
+
+ITEMS = list(range(35))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"protocol": 2}, {"protocol": 3}, {"legacy_responses": False}, {"decode_responses": True}],
+    ids=str,
+)
+def test_bad_entries_move_to_the_dead_letter_stream_with_any_client(stream, cc, settings):
+    plain, dead, seen = stream.client, f"{stream.name}-dead", []
+    bad = [{b"ticket": b"\xff", b"tag": b"kept"}, {b"other": b"field"}]
+    for fields in bad:
+        plain.xadd(stream.name, fields)
+    stream.client = stream.enter_context(redis.Redis.from_url(stream.url, **settings))
+    stream.producer(cc)(ITEMS)
+
+    def handle(payload):
+        assert current_delivery().attempt == 2
+        seen.extend(payload)
+
+    with stream.consuming(cc, handle, dead_letter=dead, prefetch=5):
+        wait_until(lambda: seen, 20)
+    assert seen == ITEMS
+    assert [fields for _, fields in plain.xrange(dead)] == bad
+    assert plain.xinfo_consumers(stream.name, stream.group) == []
+    assert plain.xpending(stream.name, stream.group)["pending"] == 0
+
+
+def test_an_idle_entry_is_found_behind_many_busy_ones(stream, cc, caplog):
+    consumer, seen = stream.consumer(cc), []
+    *_, trimmed, idle = [one.result for one in stream.producer(cc).many([[n] for n in range(99)])]
+    stream.client.xreadgroup(stream.group, "other", {stream.name: ">"})
+    stream.client.xclaim(stream.name, stream.group, "other", 0, [trimmed, idle], idle=60_000)
+    stream.client.xdel(stream.name, trimmed)
+
+    def handle(payload):
+        seen.extend(payload)
+        consumer.stop()
+
+    consumer.run(handle)
+    assert seen == [98]
+    assert "1 entries were trimmed" in caplog.text
+
+
+def test_an_entry_that_another_consumer_claimed_is_left_to_it(stream, cc):
+    entry = stream.producer(cc)(ITEMS).result
+    consumer = stream.consumer(cc, lease=0.6)
+
+    def handle(payload):
+        stream.client.xclaim(stream.name, stream.group, "other", 0, [entry])
+        time.sleep(0.5)
+        consumer.stop()
+        raise RuntimeError
+
+    consumer.run(handle)
+    (row,) = stream.client.xpending_range(stream.name, stream.group, "-", "+", 9)
+    assert row["consumer"] == b"other"
+
+
+def test_delete_is_refused_beside_a_second_group_even_a_late_one(stream, cc):
+    consumer = stream.consumer(cc, delete=True)
+    send, _ = stream.fan_out(cc)
+    ticket = send(ITEMS).ticket
+    consumer.run(lambda _: consumer.stop())
+    cc.verify(ticket)
+    with pytest.raises(ValueError, match="several consumer groups"):
+        stream.consumer(cc, delete=True)
+
+
+def test_sends_that_would_store_nothing_are_refused(stream, cc):
+    for client in (stream.client.pipeline(), redis.asyncio.Redis.from_url(stream.url)):
+        with pytest.raises(TypeError, match="blocking redis"):
+            redis_streams.producer(cc, client, stream.name)
+    with pytest.raises(redis.ResponseError, match="does not exist"):
+        stream.producer(cc)(ITEMS, nomkstream=True)
+    with pytest.raises(ValueError, match="holds the ticket"):
+        stream.producer(cc)(ITEMS, fields={"ticket": "mine"})

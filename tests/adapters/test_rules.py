@@ -1,0 +1,270 @@
+"""The shared rules, on a broker that only records what it is told."""
+
+import asyncio
+import threading
+import time
+
+import pytest
+
+from claimcheck import InvalidItem, PayloadMissing, StoreUnavailable
+from claimcheck.adapters import Consumer, _loop, current_delivery
+from claimcheck.adapters._loop import Rules
+from claimcheck.adapters._source import Held, Source
+from tests.support.servers import wait_until
+from tests.support.stores import blob_key, keys_in
+
+ITEMS = list(range(35))
+
+
+class Recorder(Source):
+    """Delivers its bodies at once, then ends. Messages are known by their position."""
+
+    name = "recorder"
+    tick = 0.01
+
+    def __init__(self, *bodies, groups=None, attempt=1):
+        groups = groups or [None] * len(bodies)
+        self.ahead = [Held(n, str(body), attempt, groups[n]) for n, body in enumerate(bodies)]
+        self.told, self.renewed, self.closed = [], set(), False
+
+    def receive(self, take):
+        self.exhausted = True
+        for held in self.ahead:
+            take(held)
+
+    def renew(self, held):
+        self.renewed |= {one.message for one in held}
+
+    def ack(self, held):
+        self.told.append((held.message, "ack"))
+
+    def give_back(self, held, delay):
+        self.told.append((held.message, delay))
+
+    def close(self):
+        self.closed = True
+
+
+def consumer_of(cc, source, **rules):
+    return Consumer(cc, lambda: source, Rules(**rules))
+
+
+def told(cc, handle, *bodies, attempt=1, groups=None, **rules):
+    source = Recorder(*bodies, attempt=attempt, groups=groups)
+    consumer_of(cc, source, **rules).run(handle)
+    assert source.closed
+    return source.told
+
+
+def fail(*_):
+    raise KeyError("secret")
+
+
+def first_then_ack(payload):
+    next(iter(payload))
+    current_delivery().ack()
+
+
+def ack_then_fail(payload):
+    current_delivery().ack()
+    fail()
+
+
+@pytest.mark.parametrize(
+    ("handle", "outcome"),
+    [
+        (list, "ack"),
+        (len, "ack"),
+        (lambda payload: list(payload.batches(start=30)), "ack"),
+        (lambda payload: list(payload.batches_at(payload.places()[:1])), "ack"),
+        (first_then_ack, "ack"),
+        (lambda payload: next(payload.batches()), 5),
+        (fail, 5),
+        (ack_then_fail, 5),
+    ],
+)
+def test_only_success_is_acked(cc, handle, outcome):
+    assert told(cc, handle, cc.put(ITEMS)) == [(0, outcome)]
+
+
+@pytest.mark.parametrize(("attempt", "delay"), [(2, 10), (4, 40), (9, 900), (10**9, 900)])
+def test_the_delay_doubles_up_to_a_quarter_of_an_hour(cc, attempt, delay):
+    assert told(cc, fail, cc.put(ITEMS), attempt=attempt) == [(0, delay)]
+
+
+def test_a_store_outage_is_no_bad_message(cc, store):
+    def outage(payload):
+        raise StoreUnavailable("down")
+
+    assert told(cc, outage, cc.put(ITEMS), on_error=lambda *_: None) == [(0, 5)]
+
+
+def test_the_last_attempt_goes_to_on_error_and_keeps_its_blobs(cc, store):
+    ticket, errors = cc.put(ITEMS), []
+    rules = {"max_attempts": 3, "delete": True, "on_error": lambda _, error: errors.append(error)}
+    assert told(cc, fail, ticket, attempt=2, **rules) == [(0, 10)]
+    assert told(cc, fail, ticket, attempt=3, **rules) == [(0, "ack")]
+    assert [type(error) for error in errors] == [KeyError]
+    cc.verify(ticket)
+
+
+def test_an_item_of_the_wrong_type_is_a_bad_message(cc):
+    errors = []
+    told(cc, list, cc.put(["x"]), item_type=int, on_error=lambda _, error: errors.append(error))
+    assert [type(error) for error in errors] == [InvalidItem]
+
+
+async def async_nothing(*_):
+    pass
+
+
+@pytest.mark.parametrize("on_error", [fail, async_nothing])
+def test_a_message_stays_unless_on_error_ran_to_its_end(cc, on_error):
+    assert told(cc, list, "garbage", cc.put(ITEMS), on_error=on_error) == [(0, 5), (1, "ack")]
+
+
+def test_a_failure_gives_back_the_rest_of_its_group_only(cc):
+    good = cc.put(ITEMS)
+    outcomes = told(cc, list, "garbage", good, good, good, groups=["a", "b", "a", None])
+    assert outcomes == [(0, 5), (2, 0), (1, "ack"), (3, "ack")]
+
+
+def generator(payload):
+    yield
+
+
+@pytest.mark.parametrize("handle", [async_nothing, generator, lambda p: async_nothing()])
+def test_a_handler_that_never_ran_acks_nothing(cc, handle):
+    source = Recorder(cc.put(ITEMS), cc.put(ITEMS))
+    with pytest.raises(TypeError, match="never ran"):
+        consumer_of(cc, source).run(handle)
+    assert source.told == [(0, 5), (1, 0)]
+
+
+def test_an_interrupt_gives_everything_back_and_ends_the_threads(cc):
+    def interrupt(payload):
+        raise KeyboardInterrupt
+
+    source = Recorder(cc.put(ITEMS), cc.put(ITEMS))
+    with pytest.raises(KeyboardInterrupt):
+        consumer_of(cc, source, max_attempts=1, on_error=print).run(interrupt)
+    assert source.told == [(0, 5), (1, 0)]
+    assert "claimcheck-lease" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_waiting_messages_keep_their_lease(cc):
+    source = Recorder(*[cc.put(ITEMS)] * 3)
+    consumer_of(cc, source).run(lambda _: wait_until(lambda: source.renewed == {0, 1, 2}, 10))
+    assert source.told == [(n, "ack") for n in range(3)]
+
+
+def test_a_lapsed_lease_deletes_no_blob_and_skips_what_waits(cc, store):
+    source = Recorder(cc.put(ITEMS), cc.put(ITEMS))
+    source.lease, source.renew = 0.3, fail
+    before = keys_in(store)
+    consumer_of(cc, source, delete=True).run(lambda _: time.sleep(0.4))
+    assert source.told == [(0, "ack")]
+    assert keys_in(store) == before
+
+
+def test_a_failed_ack_deletes_no_blob(cc):
+    source = Recorder(ticket := cc.put(ITEMS))
+    source.ack = fail
+    consumer_of(cc, source, delete=True).run(list)
+    cc.verify(ticket)
+
+
+def test_by_hand(cc, store):
+    lost, good = cc.put(ITEMS), cc.put(ITEMS)
+    store.delete([blob_key(lost, 0)])
+    source = Recorder("garbage", lost, good, good, good, good, good)
+    deliveries = iter(consumer_of(cc, source))
+    with pytest.raises(PayloadMissing), next(deliveries) as payload:
+        list(payload)
+    with next(deliveries) as payload:
+        assert list(payload) == ITEMS
+    ignored = next(deliveries)
+    next(deliveries).ack()
+    next(deliveries)
+    deliveries.close()
+    assert source.told == [(0, 5), (1, 5), (2, "ack"), (3, 5), (4, "ack"), (5, 5), (6, 0)]
+    with pytest.raises(RuntimeError, match="already settled"), ignored:
+        pass
+
+
+def test_async_by_hand_and_cancelled(cc):
+    source = Recorder("garbage", *[cc.put(ITEMS)] * 3)
+    seen, bad = [], []
+
+    async def on_error(delivery, error):
+        bad.append(delivery.body)
+
+    async def consume():
+        async for delivery in consumer_of(cc, source, on_error=on_error):
+            with pytest.raises(TypeError, match="async with"), delivery:
+                pass
+            async with delivery as payload:
+                seen.append([item async for item in payload])
+                if len(seen) == 2:
+                    asyncio.current_task().cancel()
+                    await asyncio.sleep(60)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(consume())
+    assert (seen, bad) == ([ITEMS, ITEMS], ["garbage"])
+    wait_until(lambda: source.closed, 10)
+    assert source.told == [(0, "ack"), (1, "ack"), (2, 5), (3, 0)]
+
+
+def test_what_arrives_during_a_cancelled_receive_is_given_back(cc):
+    source, receiving, cancelled = Recorder(cc.put(ITEMS)), threading.Event(), threading.Event()
+
+    def slowly(take, receive=source.receive):
+        receiving.set()
+        cancelled.wait(30)
+        receive(take)
+
+    async def cancel():
+        task = asyncio.create_task(consumer_of(cc, source).arun(fail))
+        await asyncio.to_thread(receiving.wait, 30)
+        task.cancel()
+        await asyncio.sleep(0.05)
+        cancelled.set()
+        await asyncio.wait([task])
+
+    source.receive = slowly
+    asyncio.run(cancel())
+    assert source.told == [(0, 0)]
+
+
+def test_a_passing_broker_error_is_outlived_and_another_is_raised(cc, monkeypatch):
+    monkeypatch.setattr(_loop, "_RECONNECT_SECONDS", 0)
+    source, errors = Recorder(), [PermissionError(), TimeoutError()]
+
+    def receive(take):
+        raise errors.pop()
+
+    source.receive, source.recovers = receive, lambda error: isinstance(error, TimeoutError)
+    with pytest.raises(PermissionError):
+        consumer_of(cc, source).run(list)
+    assert source.closed
+
+
+def test_outcomes_are_counted_and_the_log_quotes_no_data(cc, monkeypatch, caplog):
+    counted = []
+    monkeypatch.setattr(_loop, "count", lambda name, **labels: counted.append((name, labels)))
+    word = "sec" + "ret"
+    told(cc, lambda payload: {1: 1}[next(iter(payload))], cc.put([1]), cc.put([word]), word)
+    assert counted == [
+        ("deliveries", {"outcome": outcome, "broker": "recorder"})
+        for outcome in ("acked", "returned", "rejected")
+    ]
+    assert "KeyError" in caplog.text and word not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "rules", [{"retry_delay": 0}, {"retry_delay": "5s"}, {"max_attempts": 0}, {"on_error": 1}]
+)
+def test_bad_options_are_named(rules):
+    with pytest.raises((ValueError, TypeError), match=next(iter(rules))):
+        Rules(**rules)

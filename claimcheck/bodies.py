@@ -11,7 +11,7 @@ from typing import Any
 from . import pointers, reader, writer
 from .depot import Depot
 from .encryption import admit
-from .errors import InvalidTicket, PayloadCorrupt
+from .errors import InvalidTicket, PayloadCorrupt, TooLarge
 from .messages import Message, Plain, Pointer, classify, is_unmistakable
 from .sources import Body
 from .steps import Out, Steps, Stream
@@ -75,6 +75,13 @@ def verify(depot: Depot, found: Found) -> Steps[None]:
 def restore(depot: Depot, found: Found) -> Steps[str | bytes]:
     if isinstance(found, Plain):
         return found.body
+    try:
+        return (yield from _load(depot, found))
+    except MemoryError:
+        raise TooLarge("the body does not fit in memory; read it with stream()") from None
+
+
+def _load(depot: Depot, found: Ticket | Pointer) -> Steps[str | bytes]:
     whole = io.BytesIO()
     with closing(parts(depot, found, "max_restore_bytes")) as steps:
         for step in steps:

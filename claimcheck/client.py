@@ -37,7 +37,7 @@ class ClaimCheck:
         store: Store | str | os.PathLike[str],
         *,
         ttl: timedelta | str = "45d",
-        batch_size: int = 5_000,
+        batch_size: int = 10_000,
         max_message_bytes: int = 65_536,
         inline: bool = True,
         concurrency: int = 8,

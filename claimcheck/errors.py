@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_FIELD_NAME = re.compile(r"(?:[^\W\d]|-){1,40}[0-9]{0,2}")
 
 
 class ClaimCheckError(Exception):
@@ -79,6 +82,11 @@ def needs_extra(extra: str, package: str) -> Iterator[None]:
             f"this feature needs the {package} package: pip install {package}"
             f" (it is the '{extra}' extra of claim-check)"
         ) from error
+
+
+def field_name(key: object) -> str | None:
+    """A dict key, if it looks like the name of a field. Any other may be payload data."""
+    return key if isinstance(key, str) and _FIELD_NAME.fullmatch(key) else None
 
 
 def quoted(text: object, most: int = 120) -> str:

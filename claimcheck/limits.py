@@ -19,7 +19,7 @@ class Limits:
     max_item_bytes: int = 64 * MIB
     max_batch_bytes: int = 65 * MIB
     max_payload_bytes: int = 1 << 40
-    max_restore_bytes: int = 2 << 30
+    max_restore_bytes: int = 1 << 30
     max_items: int = 10_000_000_000
     max_batches: int = 1_000_000
     max_depth: int = 100

@@ -1,4 +1,8 @@
-"""Check one batch's structure, then decode its items as they are asked for."""
+"""Check one batch's structure, then decode its items as they are asked for.
+
+Three libraries decode, each the fastest for its case: plain msgpack, msgpack with scalar
+extensions, and anything.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +17,13 @@ from ..errors import ClaimCheckError, PayloadCorrupt
 from ..limits import Limits
 from . import structure
 from .extensions import BUILDERS, READERS, TAG
+from .packer import unpackb
 
 # Few enough that a run is freed before the cyclic collector wakes up.
 _RUN_ITEMS = 64
+_RUN_BYTES = 1 << 14
+# msgspec takes any map key, and colliding ones cost quadratic time in a long item.
+_SHORT_ITEM_BYTES = 2048
 
 
 def _read_scalar(code: int, data: Any) -> Any:
@@ -23,7 +31,23 @@ def _read_scalar(code: int, data: Any) -> Any:
 
 
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-_decode_untagged = msgspec.msgpack.Decoder(ext_hook=_read_scalar).decode
+_with_scalars = msgspec.msgpack.Decoder(ext_hook=_read_scalar).decode
+
+
+def _as_array(pieces: list[Any]) -> bytes:
+    return b"".join([b"\xdd", len(pieces).to_bytes(4, "big"), *pieces])
+
+
+def _decode_plain(pieces: list[Any]) -> list[Any]:
+    """Gets no hook, since ormsgpack would drop a Ctrl-C raised inside one."""
+    items: list[Any] = unpackb(_as_array(pieces))
+    return items
+
+
+def _decode_scalars(pieces: list[Any]) -> list[Any]:
+    if max(map(len, pieces)) > _SHORT_ITEM_BYTES:
+        raise ValueError("a long item")
+    return list(map(_with_scalars, pieces))
 
 
 class _Tag:
@@ -34,8 +58,8 @@ class _Tag:
 _TAGS = {bytes([kind]): _Tag(build) for kind, build in BUILDERS.items()}
 
 
-def _decode_tagged(pieces: list[Any]) -> list[Any]:
-    """Slower, since only msgpack's decoder has a hook for arrays."""
+def _decode_anything(pieces: list[Any]) -> list[Any]:
+    """Only msgpack's decoder has a hook for arrays."""
     unused_tags = 0
 
     def read_extension(code: int, data: bytes) -> Any:
@@ -52,13 +76,15 @@ def _decode_tagged(pieces: list[Any]) -> list[Any]:
             return members.pop(0).build(members)
         return members
 
-    data = b"".join([b"\xdd", len(pieces).to_bytes(4, "big"), *pieces])
     items: list[Any] = msgpack.unpackb(
-        data, ext_hook=read_extension, list_hook=read_array, timestamp=3
+        _as_array(pieces), ext_hook=read_extension, list_hook=read_array, timestamp=3
     )
     if unused_tags or type(items) is not list or len(items) != len(pieces):
         raise ValueError("a tag outside an array")
     return items
+
+
+_DECODERS = (_decode_plain, _decode_scalars, _decode_anything)
 
 
 @contextmanager
@@ -75,7 +101,7 @@ def _decoding() -> Iterator[None]:
 
 def decode_item(data: bytes) -> Any:
     """Decode what the encoder has just written."""
-    return _decode_tagged([data])[0]
+    return _decode_anything([data])[0]
 
 
 def decode_batch(raw: bytes, count: int, limits: Limits, skip: int = 0) -> Iterator[list[Any]]:
@@ -92,14 +118,17 @@ def decode_batch(raw: bytes, count: int, limits: Limits, skip: int = 0) -> Itera
             )
         if len(raw) > limits.max_item_bytes:
             limits.check("max_item_bytes", max(map(len, pieces)), "the size of an item")
-        tagged = False
-        step = max(1, min(_RUN_ITEMS, (count << 14) // len(raw)))
+        decoders = list(_DECODERS)
+        step = max(1, min(_RUN_ITEMS, count * _RUN_BYTES // len(raw)))
         for start in range(skip, count, step):
-            run = pieces[start : start + step]
-            if not tagged:
-                try:
-                    yield list(map(_decode_untagged, run))
-                    continue
-                except KeyError:  # the first tag
-                    tagged = True
-            yield _decode_tagged(run)
+            yield _decode_run(pieces[start : start + step], decoders)
+
+
+def _decode_run(pieces: list[Any], decoders: list[Callable[[list[Any]], list[Any]]]) -> list[Any]:
+    """Drops the decoders that cannot read this run, so the rest of its batch skips them."""
+    while len(decoders) > 1:
+        try:
+            return decoders[0](pieces)
+        except (ValueError, KeyError):
+            del decoders[0]
+    return decoders[0](pieces)

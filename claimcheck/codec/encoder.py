@@ -9,12 +9,13 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Generator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import InvalidItem, TooLarge, quoted
+from ..errors import InvalidItem, TooLarge, field_name
 from ..limits import Limits
 from . import extensions, records
 from .extensions import DICT, FROZENSET, SET, TAGS, TUPLE, Unstorable
+from .hashing import collide
 from .packer import EXACT, SORT_KEYS, packb
 
 _NATIVE = frozenset({type(None), bool, int, float, str, bytes})
@@ -108,7 +109,7 @@ class Encoder:
         try:
             data: bytes = packb(self._lower(item, path, False), None, self.options)
         except Unstorable as fault:
-            where = "".join(f"[{quoted(p, 40) if type(p) is str else p}]" for p in path)
+            where = "".join(f"[{step}]" for step in path)
             raise InvalidItem(f"item {index}{' at ' if where else ''}{where} {fault}") from None
         except TooLarge:
             raise self._limits.exceeded("max_depth", f"the nesting of item {index}") from None
@@ -144,7 +145,7 @@ class Encoder:
         pairs = [
             (
                 self._step(f"key {place}", key, path, True),
-                self._step(key if type(key) is str else f"value {place}", member, path, False),
+                self._step(_Key(key, place), member, path, False),
             )
             for place, (key, member) in enumerate(value.items())
         ]
@@ -160,6 +161,17 @@ class Encoder:
         lowered = self._lower(value, path, hashed)
         path.pop()
         return lowered
+
+
+class _Key(NamedTuple):
+    """A step of a path, spelled out only if there is a fault."""
+
+    key: object
+    place: int
+
+    def __str__(self) -> str:
+        name = field_name(self.key)
+        return f"'{name}'" if name else f"value {self.place}"
 
 
 def _is_utf8(text: str) -> bool:
@@ -178,5 +190,8 @@ def _require_distinct(keys: Any, converters: _Converters) -> None:
             return kind(map(as_read, key))
         return key if kind in _NATIVE or kind in _SCALARS else as_read(converters[kind](key))
 
-    if not set(map(type, keys)) <= _NATIVE and len(set(map(as_read, keys))) != len(keys):
+    plain = keys if set(map(type, keys)) <= _NATIVE else list(map(as_read, keys))
+    if collide(plain):
+        raise Unstorable("has too many keys or members with one hash; use a list instead")
+    if len(set(plain)) != len(keys):
         raise Unstorable("has keys or members that are equal as plain data; use one type for them")

@@ -6,9 +6,11 @@ that msgpack lacks is an array that starts with a tag, so a structural scan sees
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -16,6 +18,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import msgspec
 
 from ..errors import UnsupportedTicket
+from .hashing import collide
 from .packer import Ext
 
 TAG, BIG_INT, DECIMAL, ID, DATE, DATETIME, ZONED_DATETIME, TIME, TIMEDELTA, RAW_TEXT = range(1, 11)
@@ -25,6 +28,7 @@ TAGS = [Ext(TAG, bytes([kind])) for kind in (TUPLE, SET, FROZENSET, DICT)]
 _Zone = None | str | tuple[int, str | None]
 _Clock = TypeVar("_Clock", datetime, time)
 _MICROSECOND = timedelta(microseconds=1)
+_ZONE_NAME = re.compile(r"[A-Za-z0-9_+-]{1,32}(/[A-Za-z0-9_+-]{1,32}){0,3}")
 _UTC = timezone.utc
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -36,7 +40,7 @@ class Unstorable(Exception):
 def _write_zone(zone: tzinfo | None) -> _Zone:
     if zone is None:
         return None
-    if type(zone) is ZoneInfo and zone.key:
+    if type(zone) is ZoneInfo and _ZONE_NAME.fullmatch(zone.key or ""):
         return zone.key
     offset = zone.utcoffset(None)
     if offset is None:
@@ -48,16 +52,23 @@ def _write_zone(zone: tzinfo | None) -> _Zone:
     return offset // _MICROSECOND, zone.tzname(None) if named else None
 
 
+@lru_cache(maxsize=2048)  # ZoneInfo itself keeps only eight, and reads a file for any other
+def _named_zone(name: str) -> ZoneInfo:
+    if not _ZONE_NAME.fullmatch(name):
+        raise ValueError("no zone name")
+    try:
+        return ZoneInfo(name)
+    except ZoneInfoNotFoundError:
+        raise UnsupportedTicket(
+            "an item has a time zone that this machine does not know; install or upgrade tzdata"
+        ) from None
+
+
 def _read_zone(zone: _Zone) -> tzinfo | None:
     if zone is None:
         return None
     if isinstance(zone, str):
-        try:
-            return ZoneInfo(zone)
-        except ZoneInfoNotFoundError:
-            raise UnsupportedTicket(
-                "an item has a time zone that this machine does not know; install or upgrade tzdata"
-            ) from None
+        return _named_zone(zone)
     offset, name = zone[0] * _MICROSECOND, zone[1]
     return timezone(offset) if name is None else timezone(offset, name)
 
@@ -93,6 +104,12 @@ def write_raw_text(value: str) -> Any:
     return Ext(RAW_TEXT, _pack(value.encode("utf-8", "surrogatepass")))
 
 
+def _keys(keys: list[Any]) -> list[Any]:
+    if collide(keys):
+        raise ValueError("colliding keys")
+    return keys
+
+
 def _reader(kind: Any) -> Callable[[bytes], Any]:
     return msgspec.msgpack.Decoder(kind).decode
 
@@ -123,7 +140,7 @@ READERS: dict[int, Callable[[bytes], Any]] = {
 }
 BUILDERS: dict[int, Callable[[list[Any]], Any]] = {
     TUPLE: tuple,
-    SET: set,
-    FROZENSET: frozenset,
-    DICT: lambda flat: dict(zip(flat[::2], flat[1::2], strict=True)),
+    SET: lambda members: set(_keys(members)),
+    FROZENSET: lambda members: frozenset(_keys(members)),
+    DICT: lambda flat: dict(zip(_keys(flat[::2]), flat[1::2], strict=True)),
 }

@@ -23,7 +23,7 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import quoted
 from .extensions import Unstorable
-from .validation import adapter_for, describe, validator_for
+from .validation import adapter_for, describe, path_step, validator_for
 
 _CHECK_ONLY = {
     *("none", "bool", "int", "float", "str", "bytes", "decimal", "uuid", "enum", "literal"),
@@ -187,7 +187,7 @@ def difference(before: Any, after: Any) -> str | None:
         return None if before == after or (before != before and after != after) else ""
     for step, one, other in members:
         if one is not other and (place := difference(one, other)) is not None:
-            return f".{step}{place}"
+            return f".{path_step(step)}{place}"
     return None
 
 

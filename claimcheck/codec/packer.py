@@ -1,4 +1,4 @@
-"""ormsgpack's encoder, set to hand every type that msgpack would change to our hook."""
+"""ormsgpack, set to hand every type that msgpack would change to our hook."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def shared_with_caller() -> bool:
 
 _ormsgpack = _load()
 packb = _ormsgpack.packb
+unpackb = _ormsgpack.unpackb
 Ext = _ormsgpack.Ext
 SORT_KEYS: int = _ormsgpack.OPT_SORT_KEYS
 EXACT: int = (

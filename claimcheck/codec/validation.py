@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..errors import InvalidItem, quoted
+from ..errors import InvalidItem, field_name, quoted
 
 # Strict mode wants instances of these, but they are stored as their plain data.
 _WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
+_MOST_FAULTS = 100_000
 _DECLARED_LIMITS = ("max_length", "min_length", "le", "lt", "ge", "gt", "max_digits")
 
 
@@ -43,19 +44,31 @@ def validator_for(item_type: Any) -> Callable[[Any], Any]:
         try:
             return validate_python(data, by_alias=True, by_name=True)
         except ValidationError as error:
-            if not all(fault["type"] in _WANTS_INSTANCE for fault in error.errors()):
+            if not all(fault["type"] in _WANTS_INSTANCE for fault in _faults(error)):
                 raise
         return validate_python(data, strict=False, by_alias=True, by_name=True)
 
     return validate
 
 
+def _faults(error: ValidationError) -> list[Any]:
+    """Listing millions of faults would take gigabytes."""
+    if error.error_count() > _MOST_FAULTS:
+        return [{"type": f"{error.error_count():,} faults", "loc": ()}]
+    return error.errors(include_url=False, include_input=False)
+
+
+def path_step(step: object) -> str:
+    """A position or a field's name, but no key that may be data."""
+    return str(step) if type(step) is int and 0 <= step < _MOST_FAULTS else field_name(step) or "*"
+
+
 def describe(error: ValidationError) -> str:
     """Pydantic's own messages quote the input, so only places and error codes are kept."""
     faults = []
-    for fault in error.errors()[:3]:
+    for fault in _faults(error)[:3]:
         limits = [f" ({k} {v})" for k, v in fault.get("ctx", {}).items() if k in _DECLARED_LIMITS]
-        place = ".".join(map(str, fault["loc"]))
+        place = ".".join(map(path_step, fault["loc"]))
         faults.append(f"{quoted(place) if place else 'the item'}: {fault['type']}{''.join(limits)}")
     return ", ".join(faults)
 

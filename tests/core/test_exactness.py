@@ -210,3 +210,18 @@ def test_an_interrupt_inside_the_packer_is_not_swallowed(cc):
 def test_a_header_that_json_would_change_is_refused(cc, header):
     with pytest.raises(InvalidItem, match="header"):
         cc.put([1], header=header)
+
+
+def test_keys_that_would_take_quadratic_time_to_read_are_refused(cc):
+    assert through(cc, [{-1, -2, 2**61 - 3}]) == [{-1, -2, 2**61 - 3}]
+    with pytest.raises(InvalidItem, match="one hash"):
+        cc.put([{n * (2**61 - 1) for n in range(500)}])
+
+
+@pytest.mark.parametrize("key", ["ann@example.com", "4111111111111111", 4111111111111111])
+def test_a_path_leaves_out_keys_that_may_be_data(cc, key):
+    with pytest.raises(InvalidItem, match=r"at \['totals'\]\[value 0\] has") as written:
+        cc.put([{"totals": {key: object()}}])
+    with pytest.raises(InvalidItem, match=r"'totals\.\*'") as read:
+        list(cc.open(cc.put([{"totals": {key: "x"}}]), dict[str, dict[object, int]]))
+    assert str(key) not in f"{written.value} {read.value}"

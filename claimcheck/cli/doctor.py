@@ -174,9 +174,9 @@ def _retentions(queue: str) -> tuple[timedelta, timedelta, bool]:
         if target := json.loads(own.get("RedrivePolicy") or "{}").get("deadLetterTargetArn"):
             account, name = target.split(":")[-2:]
             dead = retention(attributes(name, QueueOwnerAWSAccountId=account))
-    except (BotoCoreError, ClientError) as error:
+    except (BotoCoreError, ClientError, ValueError) as error:
         raise StoreMisconfigured(
             f"SQS gave no answer about {quoted(queue)} ({type(error).__name__}); check the name,"
-            " the region, and the permissions sqs:GetQueueUrl and sqs:GetQueueAttributes"
+            " the region, the endpoint, and access to sqs:GetQueueUrl and sqs:GetQueueAttributes"
         ) from error
     return retention(own), dead, own.get("FifoQueue") == "true"

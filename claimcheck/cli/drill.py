@@ -93,12 +93,12 @@ _SHAPES: dict[str, Callable[[_Drill], Ticket]] = {
 @click.option(
     "--item",
     "sample",
-    type=options.json_value,
+    type=options.json_object,
     default='{"id": 1, "text": "drill"}',
     metavar="JSON",
     help="An item like yours. Its first text field is the one that grows.",
 )
-@click.option("--header", type=options.json_value, metavar="JSON", help="A header like yours.")
+@options.header
 @click.option("--items", type=options.COUNT, default=1_000_000, help="Items in `many`.")
 @click.option(
     "--field-bytes",
@@ -112,8 +112,8 @@ _SHAPES: dict[str, Callable[[_Drill], Ticket]] = {
 def drill(
     url: str,
     shapes: tuple[str, ...],
-    sample: Any,
-    header: Any,
+    sample: dict[str, Any],
+    header: dict[str, Any] | None,
     items: int,
     field_bytes: int,
     **settings: Any,
@@ -122,10 +122,8 @@ def drill(
 
     Prints one ticket a line, for you to send to a test queue. Each header has "drill": SHAPE.
     """
-    if not isinstance(sample, dict) or str not in map(type, sample.values()):
-        raise click.UsageError("--item must be a JSON object with at least one text field")
-    if not isinstance(header, dict | None):
-        raise click.UsageError("--header must be a JSON object")
+    if str not in map(type, sample.values()):
+        raise click.UsageError("--item needs at least one text field")
     field = next(name for name, value in sample.items() if isinstance(value, str))
     cc, shapes = options.connect(url, make_folder=True, **settings), shapes or tuple(_SHAPES)
     tickets = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -39,11 +40,25 @@ def _duration(_context: click.Context, _parameter: click.Parameter, text: str) -
         raise click.BadParameter("give a time such as 45d, 12h or 30m, up to 100 years") from None
 
 
-def json_value(text: str) -> Any:
+def json_object(text: str) -> dict[str, Any]:
     try:
-        return jsonin.decoder().decode(text)
+        value = jsonin.decoder().decode(text)
     except jsonin.PARSE_ERRORS as error:
         raise click.BadParameter(f"it {jsonin.fault_of(error, text)}") from None
+    if not isinstance(value, dict):
+        raise click.BadParameter('give a JSON object, such as {"order": 42}')
+    return value
+
+
+def _header(text: str) -> dict[str, Any]:
+    value = json_object(text)
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        raise click.BadParameter(
+            "a header cannot keep 1.10 or NaN exactly; put it in quotes"
+        ) from None
+    return value
 
 
 store = click.argument("url", nargs=-1, metavar="[URL]", callback=_store_url)
@@ -60,6 +75,7 @@ key_file = click.option(
     show_envvar=True,
     help="Encryption keys, one ID=BASE64 a line; the first writes. Or set CLAIMCHECK_KEYS.",
 )
+header = click.option("--header", type=_header, metavar="JSON", help="The ticket's header.")
 batch_size = click.option("--batch-size", type=COUNT, default=5_000, help="Items in a batch.")
 _budget = click.option(
     "--max-message-bytes", type=COUNT, default=65_536, help="The most that a ticket may take."

@@ -54,7 +54,7 @@ class _Metered(io.RawIOBase):
     default="exact",
     help="The type of numbers like 1.5. exact: float, or Decimal where a float would drop digits.",
 )
-@click.option("--header", type=options.json_value, metavar="JSON", help="The ticket's header.")
+@options.header
 @click.option("--idempotency-key", metavar="KEY", help="Get the same ticket for the same key.")
 @options.batch_size
 @options.writing
@@ -65,7 +65,7 @@ def put(
     raw: bool,
     layout: str | None,
     fractions: str,
-    header: Any,
+    header: dict[str, Any] | None,
     idempotency_key: str | None,
     **settings: Any,
 ) -> None:

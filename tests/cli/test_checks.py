@@ -147,3 +147,4 @@ def test_the_ttl_must_outlast_the_queue_and_its_dead_letters(folder, moto_url, f
 def test_a_missing_queue_fails(folder, moto_url):
     line = error("doctor", folder, "--sqs-queue", "absent", AWS_ENDPOINT_URL_SQS=moto_url)
     assert "QueueDoesNotExist" in line
+    assert "endpoint" in error("doctor", folder, "--sqs-queue", "a", AWS_ENDPOINT_URL_SQS="no url")

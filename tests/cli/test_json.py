@@ -163,6 +163,10 @@ def test_an_endless_item_is_refused_without_reading_it_all(monkeypatch):
         (datetime(2027, 1, 2, 3, 4), '"2027-01-02T03:04:00"'),
         (datetime(2027, 1, 2, tzinfo=timezone.utc), '"2027-01-02T00:00:00Z"'),
         (datetime(2027, 1, 2, tzinfo=ZoneInfo("Europe/Oslo")), '"2027-01-02T00:00:00+01:00"'),
+        (
+            datetime(1971, 1, 2, tzinfo=ZoneInfo("Africa/Monrovia")),
+            '"1971-01-02T00:00:00-00:44:30"',
+        ),
         (timedelta(days=1, seconds=1.5), '"P1DT1.5S"'),
         ({1: 0, date(2027, 1, 2): 0}, '{"1":0,"2027-01-02":0}'),
         ({None: 0, True: 0, (1, "a"): 0}, '{"null":0,"true":0,"[1,\\"a\\"]":0}'),

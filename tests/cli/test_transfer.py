@@ -147,6 +147,8 @@ def test_an_empty_name_for_the_key_file_does_not_mean_plain(folder):
         (["put", "STORE", __file__], "--format or --raw"),
         (["put", "STORE", "-", "--ttl", "45"], "such as 45d"),
         (["put", "STORE", "-", "--header", "{oops"], "not valid JSON"),
+        (["put", "STORE", "-", "--header", "[1]"], "JSON object"),
+        (["put", "STORE", "-", "--header", '{"total": 1.10}'], "in quotes"),
         (["put", "STORE", "-", "--raw", "--header", "{}"], "--raw takes no"),
         (["put", "memory://", "-"], "use a folder or a bucket"),
         (["put", "ftp://host/path", "-"], "s3://"),

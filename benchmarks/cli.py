@@ -87,6 +87,7 @@ def add_expired(url, count):
 
 def main():
     servers.isolate_environment()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     for name, command in (
         ("python -c pass", [sys.executable, "-c", "pass"]),
         ("claimcheck --help", [*CLAIMCHECK, "--help"]),

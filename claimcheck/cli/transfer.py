@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from typing import IO, Any
 
@@ -109,16 +110,15 @@ def cat(url: str, message: str, **settings: Any) -> None:
     cc = options.connect(url, **settings)
     found = classify(message, cc.limits)
     ticket = None if isinstance(found, Pointer) else cc.ticket(message)
-    out = sys.stdout.buffer
-    try:
-        with progress("Reading", ticket.count if ticket else 0, not out.isatty()) as advance:
-            for piece, amount in _pieces(cc, message, ticket):
-                _write(out, piece)
-                advance(amount)
-        out.flush()
-    except BrokenPipeError:
-        # Python flushes once more on its way out, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
+    with (
+        suppress(BrokenPipeError),
+        # Under PYTHONUNBUFFERED, sys.stdout.buffer may take only part of a write.
+        open(sys.stdout.fileno(), "wb", closefd=False) as out,
+        progress("Reading", ticket.count if ticket else 0, not out.isatty()) as advance,
+    ):
+        for piece, amount in _pieces(cc, message, ticket):
+            _write(out, piece)
+            advance(amount)
 
 
 def _pieces(cc: ClaimCheck, message: str, ticket: Ticket | None) -> Iterator[tuple[bytes, int]]:

@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import random
+import resource
 import signal
 import subprocess
 from decimal import Decimal
@@ -9,8 +10,8 @@ from decimal import Decimal
 import pytest
 
 from claimcheck import ClaimCheck, Encryption, Ticket
-from tests.cli.running import COMMAND, error, files_in, on_terminal, run, text
-from tests.support.servers import wait_until
+from tests.cli.running import COMMAND, data, error, files_in, on_terminal, run, text
+from tests.support.servers import running, wait_until
 
 LINES = [f'{{"n":{n},"name":"Zoë","price":19.90,"id":{10**30 + n}}}' for n in range(25)]
 JSONL = "".join(f"{line}\n" for line in LINES)
@@ -161,13 +162,30 @@ def test_a_mistake_gets_one_line_with_a_remedy(folder, arguments, remedy):
     assert remedy in error(*[folder if a == "STORE" else a for a in arguments], status=2)
 
 
-def test_a_full_disk_is_an_error(folder, local):
-    with open("/dev/full", "wb") as full:
-        command = [*COMMAND, "cat", folder, str(local.put(range(25)))]
-        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE)
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_output_that_is_cut_short_is_an_error(folder, local, tmp_path, unbuffered):
+    with open(tmp_path / "output", "wb") as output:
+        done = subprocess.run(
+            [*COMMAND, "cat", folder, str(local.put(["x" * 100]))],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50, 50)),
+        )
     assert done.returncode == 1
     (line,) = done.stderr.decode().splitlines()
-    assert "No space left" in line
+    assert "File too large" in line
+
+
+def test_a_payload_on_azure(monkeypatch):
+    with running("azurite") as endpoint:
+        monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", endpoint)
+        monkeypatch.setenv("AZURE_ALLOW_HTTP", "true")
+        monkeypatch.setenv("CLAIMCHECK_STORE", "az://payloads/cli")
+        ticket = text("put", "-", "--batch-size", 10, stdin=JSONL)
+        assert text("cat", ticket) == JSONL
+        assert data("doctor")["ok"]
+        assert (data("usage")["objects"], data("sweep")["objects"]) == (3, 0)
 
 
 def test_help_imports_nothing_heavy():

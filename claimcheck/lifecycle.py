@@ -55,11 +55,15 @@ def _early_rule(store: Store, found: list[rules.Rule], ttl: timedelta) -> rules.
     return next((rule for rule in found if rule.deletes_early(folder, ttl, keys.now())), None)
 
 
-def _too_soon(store: Store, rule_id: str, caveat: str = "") -> StoreMisconfigured:
+def _too_soon(store: Store, rule_id: str) -> StoreMisconfigured:
     return _DeletesEarly(
-        f"{caveat}the lifecycle rule {quoted(rule_id)} of {store.url} would delete blobs before"
+        f"the lifecycle rule {quoted(rule_id)} of {store.url} would delete blobs before"
         " their ticket expires; narrow that rule, use another prefix or bucket, or shorten `ttl`"
     )
+
+
+def _lately(moment: float | None) -> bool:
+    return moment is not None and time.monotonic() < moment + _LONGEST_BACKOFF
 
 
 class RuleKeeper:
@@ -73,8 +77,10 @@ class RuleKeeper:
         self._backoff = 0.0
         self._doubted = False
         self._warned = False
+        self._good_dates: dict[str, float] = {}
+        """When a reply last gave a date that is late enough, by rule."""
         self._cleared: dict[str, float] = {}
-        """When each rule that a reply blamed was last found harmless."""
+        """When a rule that a reply had blamed was last found harmless."""
 
     def due(self) -> bool:
         pause = self._backoff if self._doubted else _ROUTINE_SECONDS
@@ -109,10 +115,15 @@ class RuleKeeper:
             covered = False
         elif receipt.expires >= expires - _CLOCK_SLACK:
             covered = receipt.expires <= expires + 2 * keys.DAY + _CLOCK_SLACK
-        elif receipt.versioned and self._is_harmless(receipt.rule):
-            covered = self._is_ours(receipt.rule)
+            self._good_dates[receipt.rule] = time.monotonic()
+        elif receipt.now and receipt.now + self._ttl < expires - _CLOCK_SLACK:
+            raise StoreMisconfigured(
+                f"this machine's clock is ahead of {self._store.url}, so blobs would be deleted"
+                " before their ticket expires; set the clock"
+            )
         else:
-            raise _too_soon(self._store, receipt.rule, "by this machine's clock, ")
+            self._require_harmless(receipt)
+            covered = self._is_ours(receipt.rule)
         if covered:
             self._backoff = 0.0
         else:
@@ -121,19 +132,24 @@ class RuleKeeper:
     def _is_ours(self, rule_id: str) -> bool:
         return bool(rule_id.rstrip("+") == rules.our_rule(self._store.prefix, self._ttl)["ID"])
 
-    def _is_harmless(self, rule_id: str) -> bool:
-        """For a new version, Ceph reports when it would go if it were an old one."""
-        if time.monotonic() < self._cleared.get(rule_id, -math.inf) + _LONGEST_BACKOFF:
-            return True
+    def _require_harmless(self, receipt: Receipt) -> None:
+        """An early date is only a suspicion.
+
+        For a new version Ceph gives the date for old versions, and under load a stray one.
+        """
+        if receipt.versioned and _lately(self._cleared.get(receipt.rule)):
+            return
         try:
             current = self._store.read_rules()
         except StoreMisconfigured:
-            harmless = self._is_ours(rule_id)
+            harmless = self._is_ours(receipt.rule) or _lately(self._good_dates.get(receipt.rule))
         else:
             found, now = rules.parse(current.xml if current else None), keys.now()
             if early := _early_rule(self._store, found, self._ttl):
                 raise _too_soon(self._store, early.id)
-            harmless = any(r.id == rule_id and not r.is_sooner(self._ttl, now) for r in found)
-        if harmless:
-            self._cleared[rule_id] = time.monotonic()
-        return harmless
+            harmless = self._is_ours(receipt.rule) or any(
+                rule.id == receipt.rule and not rule.is_sooner(self._ttl, now) for rule in found
+            )
+        if not harmless:
+            raise _too_soon(self._store, receipt.rule)
+        self._cleared[receipt.rule] = time.monotonic()

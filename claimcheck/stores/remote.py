@@ -76,6 +76,8 @@ class RemoteStore(Store):
         busy = reply.status in (408, 429) or (reply.status >= 500 and reply.status != 501)
         if busy or reply.code in _DAMAGED_OR_BUSY:
             return StoreUnavailable(f"{problem}; try again later")
+        if reply.status == 404 and reply.code not in _REMEDIES:  # damaged, or from some gateway
+            return StoreUnavailable(f"{problem}; check the endpoint, or try again later")
         remedy = _CHECK_ACCESS if reply.status in (401, 403) else "check the store's settings"
         return StoreMisconfigured(f"{problem}; {_REMEDIES.get(reply.code, remedy)}")
 

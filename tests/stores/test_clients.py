@@ -160,7 +160,7 @@ def impatient(bucket, sdk):
         ("403", StoreMisconfigured),
         (
             Reply(404, b"<html>no route</html>", (("Content-Type", "text/html"),)),
-            StoreMisconfigured,
+            StoreUnavailable,
         ),
         (Reply(502, b"<html>\xff", (("Content-Type", "text/html"),)), StoreUnavailable),
         (Reply(503), StoreUnavailable),

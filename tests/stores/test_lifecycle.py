@@ -146,6 +146,18 @@ def test_our_own_rule_is_trusted_where_the_rules_cannot_be_read(bucket, watched,
     assert len(rule_requests(proxy, "GET")) == 2
 
 
+@pytest.mark.parametrize("readable", [True, False])
+def test_one_stray_date_in_a_reply_fails_no_put(bucket, watched, proxy, sdk, readable):
+    """Under load, Ceph now and then sends another request's date."""
+    set_rules(bucket, {"Filter": {"Prefix": ""}, "Expiration": {"Days": 45}})
+    stray = "x-amz-expiration", 'expiry-date="Thu, 01 Jan 2026 00:00:00 GMT", rule-id="theirs-0"'
+    proxy.decide = lambda r: "403" if "lifecycle" in r.query and not readable else None
+    with ClaimCheck(watched.store(sdk), inline=False) as cc:
+        cc.put([1])
+        proxy.rewrite = lambda r, reply: reply._replace(headers=[stray]) if r.body else reply
+        assert list(cc.open(cc.put([2])).batches()) == [[2]]
+
+
 def test_a_rule_for_our_tag_fails_the_put(minio_url):
     bucket = servers.Bucket.create(minio_url)
     keep_versions(bucket)
@@ -242,7 +254,7 @@ def test_ceph_really_deletes_the_blobs_under_default_settings():
             with ClaimCheck(bucket.store(sdk)) as cc:
                 key = None if versioned else "its record expires too"
                 sent.append((bucket, sdk, cc.put(range(20_000), idempotency_key=key)))
-            assert len(bucket.keys()) == 2 + 4 + bool(key)
+            assert len(bucket.keys()) == 2 + sent[-1][2].batch_count + bool(key)
         for bucket, sdk, ticket in sent:
             servers.wait_until(lambda b=bucket: len(versions_in(b)) <= 2, 200, pause=1)
             assert versions_in(bucket) == ["claims-45days/a", "team/report"]

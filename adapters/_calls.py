@@ -20,6 +20,15 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call was suspended")
 
 
+def require_blocking(client: object) -> None:
+    """An async client would seem to succeed, with a coroutine that nobody awaits."""
+    if hasattr(client, "__aenter__"):
+        raise TypeError(
+            f"pass a blocking client, not an async {type(client).__name__};"
+            " async code then uses send.aio and consumer.arun"
+        )
+
+
 class Calls:
     """A blocking caller with a blocking client."""
 

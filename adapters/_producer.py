@@ -11,7 +11,7 @@ from claimcheck import ClaimCheck, ClaimCheckError, Sent, Ticket, TooLarge
 from ._calls import Calls, ThreadCalls, finish
 
 Options = Mapping[str, Any]
-LONGEST_ID = "0" * 32 + "-1000000-1000000"
+LONGEST_ID = "0" * 32 + "-1000000" * 2 + f"-{1 << 62}" * 2
 _PUT_OPTIONS = ("header", "item_type", "idempotency_key")
 
 
@@ -31,8 +31,10 @@ class Outgoing(NamedTuple):
 
     @property
     def id(self) -> str:
-        """For deduplication. The page count tells a whole payload from its first page."""
-        return f"{self.ticket.id}-{self.ticket.page}-{self.ticket.page_count}"
+        """For deduplication. Two ways to cut a payload can share a page number and count, so
+        it also says which items the page holds."""
+        t = self.ticket
+        return f"{t.id}-{t.page}-{t.page_count}-{t.first_item}-{t.count}"
 
 
 class Outlet(ABC):
@@ -68,6 +70,11 @@ def byte_size(value: object) -> int:
     return 0 if value is None else len(str(value).encode())
 
 
+def require_known(options: Options, *names: str) -> None:
+    if unknown := options.keys() - names:
+        raise TypeError(f"unknown option {min(unknown)!r}; this broker takes {', '.join(names)}")
+
+
 def require_budget(cc: ClaimCheck, limit: int) -> None:
     if cc.max_message_bytes > limit:
         raise ValueError(
@@ -83,6 +90,11 @@ def room_beside(cc: ClaimCheck, overhead: int) -> int:
             " shorten them, or raise `max_message_bytes`"
         )
     return cc.max_message_bytes - overhead
+
+
+def _note_unsent(error: BaseException, tickets: list[Ticket]) -> None:
+    """Their blobs stay, since a message that was not confirmed may have got through."""
+    error.__dict__.update(ticket=tickets[0] if tickets else None, unsent=tickets)
 
 
 class _Draft(NamedTuple):
@@ -116,7 +128,12 @@ class AsyncProducer:
     async def __call__(self, items: Any, /, **options: Any) -> Sent:
         """Send a list or a Ticket as one message."""
         draft = self._draft(items, options)
-        return (await self._publish([draft.carrying(await self._ticket(draft))]))[0]
+        message = draft.carrying(await self._ticket(draft))
+        try:
+            return Sent(message.ticket, await self._calls.broker(self._outlet.publish, message))
+        except BaseException as error:
+            _note_unsent(error, [message.ticket])
+            raise
 
     async def pages(self, items: Any, /, batches: int = 1, **options: Any) -> list[Sent]:
         """Send a list or a Ticket as one message for every `batches` batches."""
@@ -169,7 +186,6 @@ class AsyncProducer:
         return self._cc.put(draft.items, max_message_bytes=draft.room, **draft.put_options)
 
     async def _publish(self, messages: list[Outgoing]) -> list[Sent]:
-        """Any error gets `.unsent`, the tickets not confirmed, and `.ticket`, the first of them."""
         outlet, call = self._outlet, self._calls.broker
         results: list[Any] = []
         try:
@@ -187,7 +203,7 @@ class AsyncProducer:
                 for at, message in enumerate(messages)
                 if at >= len(results) or isinstance(results[at], NotSent)
             ]
-            error.__dict__.update(ticket=unsent[0] if unsent else None, unsent=unsent)
+            _note_unsent(error, unsent)
             raise
         return [Sent(m.ticket, result) for m, result in zip(messages, results, strict=True)]
 

@@ -13,9 +13,10 @@ from typing import Any
 from claimcheck import ClaimCheck
 from claimcheck.errors import needs_extra
 
+from ._calls import require_blocking
 from ._consumer import Consumer
 from ._loop import Rules
-from ._producer import NotSent, Options, Outgoing, Outlet, Producer, byte_size
+from ._producer import NotSent, Options, Outgoing, Outlet, Producer, byte_size, require_known
 from ._source import Held, Source, Take, log, refuse_delete
 
 with needs_extra("kafka", "confluent-kafka"):
@@ -35,6 +36,7 @@ def producer(cc: ClaimCheck, client: Any, topic: str, *, limit: int = 1_000_000)
 
     `limit` is the lower of the client's `message.max.bytes` and the topic's `max.message.bytes`.
     """
+    require_blocking(client)
     return Producer(cc, _Outlet(client, topic, limit))
 
 
@@ -48,6 +50,7 @@ def consumer(
 ) -> Consumer:
     """Subscribes `client` while a loop runs. `dead_letter` is a Kafka producer and a topic."""
     checked = Rules(**rules)
+    require_blocking(client)
     if checked.delete:
         raise refuse_delete("any group may read a Kafka topic, and read it again")
     if dead_letter is not None and not (isinstance(dead_letter, tuple) and len(dead_letter) == 2):
@@ -82,6 +85,13 @@ def _produce(client: Any, topic: str, records: Sequence[Options]) -> list[Any]:
     return [results[number] for number in range(len(records))]
 
 
+def _produce_one(client: Any, topic: str, record: Options) -> Any:
+    (result,) = _produce(client, topic, [record])
+    if isinstance(result, NotSent):
+        raise result
+    return result
+
+
 def _not_sent(error: Any) -> NotSent:
     too_large = isinstance(error, KafkaError) and error.code() == KafkaError.MSG_SIZE_TOO_LARGE
     remedy = "lower `max_message_bytes`" if too_large else "send the ticket again"
@@ -96,20 +106,16 @@ class _Outlet(Outlet):
     limit: int
 
     def overhead(self, options: Options) -> int:
-        if unknown := options.keys() - {"key", "headers", "partition", "timestamp"}:
-            raise TypeError(
-                f"unknown option {min(unknown)!r}; pass key, headers, partition or timestamp"
-            )
+        if not options:
+            return _FRAMING_BYTES
+        require_known(options, "key", "headers", "partition", "timestamp")
         headers = options.get("headers") or ()
         pairs = headers.items() if isinstance(headers, dict) else headers
         beside = sum(byte_size(k) + byte_size(v) + _HEADER_FRAMING_BYTES for k, v in pairs)
         return _FRAMING_BYTES + byte_size(options.get("key")) + beside
 
     def publish(self, message: Outgoing) -> Any:
-        (result,) = self.publish_batch([message])
-        if isinstance(result, NotSent):
-            raise result
-        return result
+        return _produce_one(self.client, self.topic, {"value": message.text, **message.options})
 
     def publish_batch(self, messages: Sequence[Outgoing]) -> list[Any]:
         return _produce(self.client, self.topic, [{"value": m.text, **m.options} for m in messages])
@@ -169,7 +175,10 @@ class _Source(Source):
 
     def _ready(self) -> _Partition | None:
         now = time.monotonic()
-        return next((one for one in self._busy.values() if one.due <= now), None)
+        for partition in self._busy.values():
+            if partition.due <= now:
+                return partition
+        return None
 
     def _anchor(self, partition: _Partition) -> None:
         """With no offset committed, `auto.offset.reset=latest` would skip a failed message."""
@@ -262,9 +271,7 @@ class _Source(Source):
             return False
         (client, topic), old = self._dead_letter, held.message
         copy = {"value": old.value(), "key": old.key(), "headers": old.headers()}
-        (result,) = _produce(client, topic, [copy])
-        if isinstance(result, NotSent):
-            raise result
+        _produce_one(client, topic, copy)
         self.ack(held)
         return True
 

@@ -14,7 +14,15 @@ from claimcheck.errors import needs_extra, quoted
 from ._calls import AsyncCalls
 from ._consumer import AsyncConsumer
 from ._loop import Rules
-from ._producer import LONGEST_ID, AsyncProducer, Options, Outgoing, Outlet, byte_size
+from ._producer import (
+    LONGEST_ID,
+    AsyncProducer,
+    Options,
+    Outgoing,
+    Outlet,
+    byte_size,
+    require_known,
+)
 from ._source import Held, Source, Take, refuse_delete
 
 with needs_extra("nats", "nats-py"):
@@ -81,8 +89,7 @@ class _Outlet(Outlet):
 
     def overhead(self, options: Options) -> int:
         """The server counts headers and hangs up on excess; nats-py counts only the body."""
-        if unknown := options.keys() - {"subject", "headers", "timeout"}:
-            raise TypeError(f"unknown option {min(unknown)!r}; pass subject, headers or timeout")
+        require_known(options, "subject", "headers", "timeout")
         headers = {_ID: LONGEST_ID, **(options.get("headers") or {})}
         return len("NATS/1.0\r\n\r\n") + sum(byte_size(f"{k}: {v}\r\n") for k, v in headers.items())
 

@@ -14,7 +14,7 @@ from claimcheck.errors import needs_extra, quoted
 
 from ._consumer import Consumer
 from ._loop import Rules
-from ._producer import NotSent, Options, Outgoing, Outlet, Producer
+from ._producer import NotSent, Options, Outgoing, Outlet, Producer, require_known
 from ._source import Held, Source, Take, require_between, require_seconds
 
 with needs_extra("rabbitmq", "pika"):
@@ -83,8 +83,7 @@ class _Outlet(Outlet):
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def overhead(self, options: Options) -> int:
-        if unknown := options.keys() - {"routing_key", "properties"}:
-            raise TypeError(f"unknown option {min(unknown)!r}; pass routing_key or properties")
+        require_known(options, "routing_key", "properties")
         properties = options.get("properties")
         if properties is not None and sum(map(len, properties.encode())) > _PROPERTY_BYTES:
             raise TooLarge("the properties are past AMQP's frame of 128 KiB; shorten the headers")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 import uuid
 from collections.abc import Collection
@@ -12,6 +11,7 @@ from typing import Any
 from claimcheck import ClaimCheck
 from claimcheck.errors import needs_extra
 
+from ._calls import require_blocking
 from ._consumer import Consumer
 from ._loop import Rules
 from ._producer import Options, Outgoing, Outlet, Producer, byte_size
@@ -64,11 +64,9 @@ def consumer(
 
 
 def _require_direct(client: Any) -> None:
-    """These would answer a command without having sent it."""
-    if isinstance(client, redis.client.Pipeline) or inspect.iscoroutinefunction(
-        client.execute_command
-    ):
-        raise TypeError("pass a blocking redis.Redis; async code uses send.aio and consumer.arun")
+    require_blocking(client)
+    if isinstance(client, redis.client.Pipeline):
+        raise TypeError("pass a blocking client, not a pipeline, which would only queue commands")
 
 
 @dataclass

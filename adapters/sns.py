@@ -8,6 +8,7 @@ from typing import Any
 from claimcheck import ClaimCheck
 
 from . import _aws
+from ._calls import require_blocking
 from ._producer import Options, Producer, require_budget
 
 _DEFAULT_LIMIT = 256 * 1024
@@ -49,6 +50,7 @@ class _Outlet(_aws.AwsOutlet):
     def __init__(
         self, cc: ClaimCheck, client: Any, arn: str, limit: int | None, envelope_limit: int | None
     ) -> None:
+        require_blocking(client)
         settings = {} if limit else client.get_topic_attributes(TopicArn=arn)["Attributes"]
         most = min(limit or int(settings.get("MaximumMessageSize", _DEFAULT_LIMIT)), _aws.MIB)
         super().__init__(arn, most, settings)

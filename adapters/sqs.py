@@ -11,6 +11,7 @@ from typing import Any
 from claimcheck import ClaimCheck
 
 from . import _aws
+from ._calls import require_blocking
 from ._consumer import Consumer
 from ._loop import Rules
 from ._producer import Options, Producer
@@ -44,6 +45,7 @@ def consumer(
 ) -> Consumer:
     """`lease` is the queue's visibility timeout unless given; `wait` is the long poll's seconds."""
     checked = Rules(**rules)
+    require_blocking(client)
     require_between("prefetch", prefetch, 1, 10)
     require_between("wait", wait, 1, 20)
     if lease is None:
@@ -60,6 +62,7 @@ class _Outlet(_aws.AwsOutlet):
     body_name = "MessageBody"
 
     def __init__(self, client: Any, queue_url: str, limit: int | None) -> None:
+        require_blocking(client)
         settings = {} if limit else _settings(client, queue_url)
         most = min(limit or int(settings["MaximumMessageSize"]), _aws.MIB)
         super().__init__(queue_url, most, settings)

@@ -309,6 +309,7 @@ class Kafka(Broker):
         from confluent_kafka import Producer
 
         self.client = Producer({"bootstrap.servers": self.url, "linger.ms": 0})
+        self.callback(self.client.close)
         self.client.list_topics(self.name, timeout=30)
 
     def reader(self, **settings):

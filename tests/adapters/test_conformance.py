@@ -184,6 +184,11 @@ def test_a_budget_above_the_limit_fails_at_construction(broker, store):
         broker.producer(cc)
 
 
+def test_an_unknown_option_is_an_error(broker, cc):
+    with pytest.raises(Exception, match="colour"):
+        broker.producer(cc)(ITEMS, colour="red")
+
+
 def test_attributes_past_the_limit_are_refused_before_any_upload(broker, cc, store):
     with pytest.raises(TooLarge):
         broker.producer(cc)(ITEMS, **broker.tagged("é" * 70_000))

@@ -20,6 +20,8 @@ def test_a_repeat_is_dropped_but_no_page(jetstream, cc):
 
     assert duplicates() == [False] * 5
     assert duplicates() == [True] * 5
+    by_three, by_two = (send.pages(ITEMS, n, idempotency_key="k") for n in (3, 2))
+    assert [bool(one.result.duplicate) for one in by_three + by_two] == [False] * 4
     with pytest.raises(ValueError, match="keep only one"):
         send.pages(ITEMS, headers={"Nats-Msg-Id": "mine"})
 

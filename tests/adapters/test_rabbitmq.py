@@ -1,4 +1,5 @@
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pika
@@ -6,7 +7,7 @@ import pytest
 
 from claimcheck import ClaimCheck
 from claimcheck.adapters import NotSent, current_delivery, rabbitmq
-from tests.adapters.brokers import LIMIT
+from tests.adapters.brokers import LIMIT, running
 from tests.support.servers import wait_until
 from tests.support.stores import keys_in
 
@@ -30,7 +31,7 @@ def test_a_send_that_no_queue_took_is_an_error_and_the_next_one_works(rabbit, cc
     with pytest.raises(NotSent, match="closed the channel"):
         rabbitmq.producer(cc, rabbit.connection, "", exchange="missing")(ITEMS)
     _, properties, body = rabbit.channel.basic_get(rabbit.name)
-    assert (properties.delivery_mode, properties.message_id) == (2, f"{ticket.id}-0-1")
+    assert (properties.delivery_mode, properties.message_id) == (2, f"{ticket.id}-0-1-0-35")
     assert list(cc.open(body)) == ITEMS
 
 
@@ -56,6 +57,22 @@ def test_threads_share_a_producer(rabbit, cc):
         assert list(pool.map(reached, range(40))) == [n % 5 != 0 for n in range(40)]
     send.close()
     assert rabbit.backlog() == 32
+
+
+def test_threads_share_a_consumer(rabbit, cc):
+    rabbit.producer(cc).pages(ITEMS)
+    consumer, both_busy, seen = rabbit.consumer(cc), threading.Barrier(2, timeout=30), []
+
+    def handle(payload):
+        both_busy.wait()
+        seen.extend(payload)
+
+    def work():
+        consumer.run(handle)
+
+    with running(work, consumer.stop), running(work, consumer.stop):
+        wait_until(lambda: len(seen) == len(ITEMS))
+    assert sorted(seen) == ITEMS
 
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])

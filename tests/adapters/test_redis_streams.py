@@ -78,7 +78,7 @@ def test_delete_is_refused_beside_a_second_group_even_a_late_one(stream, cc):
 
 def test_sends_that_would_store_nothing_are_refused(stream, cc):
     for client in (stream.client.pipeline(), redis.asyncio.Redis.from_url(stream.url)):
-        with pytest.raises(TypeError, match="blocking redis"):
+        with pytest.raises(TypeError, match="blocking client"):
             redis_streams.producer(cc, client, stream.name)
     with pytest.raises(redis.ResponseError, match="does not exist"):
         stream.producer(cc)(ITEMS, nomkstream=True)

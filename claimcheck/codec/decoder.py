@@ -84,7 +84,8 @@ def _decode_anything(pieces: list[Any]) -> list[Any]:
     return items
 
 
-_DECODERS = (_decode_plain, _decode_scalars, _decode_anything)
+_Decoder = Callable[[list[Any]], list[Any]]
+_DECODERS: tuple[_Decoder, ...] = (_decode_plain, _decode_scalars, _decode_anything)
 
 
 @contextmanager
@@ -124,7 +125,7 @@ def decode_batch(raw: bytes, count: int, limits: Limits, skip: int = 0) -> Itera
             yield _decode_run(pieces[start : start + step], decoders)
 
 
-def _decode_run(pieces: list[Any], decoders: list[Callable[[list[Any]], list[Any]]]) -> list[Any]:
+def _decode_run(pieces: list[Any], decoders: list[_Decoder]) -> list[Any]:
     """Drops the decoders that cannot read this run, so the rest of its batch skips them."""
     while len(decoders) > 1:
         try:

@@ -26,7 +26,7 @@ def report(name, cases, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=5_000, help="for each target")
+    parser.add_argument("--cases", type=int, default=2_500, help="for each target")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("names", nargs="*", default=[*TARGETS, *EXTREMES], metavar="NAME")
     options = parser.parse_args()

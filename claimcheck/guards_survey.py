@@ -11,11 +11,11 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+from .errors import field_name
 from .jsontext import nests_deeper
 
 _MOST_LEVELS = 100
 _MOST_FIELDS = 64
-_MOST_NAME_LENGTH = 40
 _MOST_LONG_LISTS = 10
 _NUMBERS = frozenset((int, float, bool, type(None)))
 _LISTS = (list, tuple, set, frozenset, deque)
@@ -126,7 +126,4 @@ def _digits(number: Any) -> int:
 
 
 def _step(key: object) -> str:
-    if key is _ITEM:
-        return "[]"
-    named = isinstance(key, str) and len(key) <= _MOST_NAME_LENGTH
-    return f".{key}" if named and str(key).replace("-", "_").isidentifier() else ".*"
+    return "[]" if key is _ITEM else f".{field_name(key) or '*'}"

@@ -150,7 +150,7 @@ def test_logs_are_sampled_and_metrics_are_not(recorded, caplog, monkeypatch):
 def test_ever_new_fields_do_not_flood_the_log(caplog):
     watched = watch(send, limit=1_000_000, over_items=1)
     for number in range(1_000):
-        watched({f"field{number}": [1, 2]})
+        watched({f"{chr(97 + number % 26)}{number // 26}": [1, 2]})
     assert len(caplog.messages) == 101
 
 

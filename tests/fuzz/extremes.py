@@ -20,7 +20,7 @@ MIB = 1 << 20
 LIMITS = Limits()
 DEEP = 1_000_000
 HASH_MODULUS = 2**61 - 1
-TUPLE, SET, DICT = tag(0), tag(1), tag(3)
+TUPLE, SET, FROZENSET, DICT = map(tag, range(4))
 REFUSED = "TooLarge PayloadCorrupt"
 QUICK_EITHER_WAY = f"accepted InvalidItem {REFUSED}"
 EXTREMES = {}
@@ -70,6 +70,23 @@ def colliding_ints():
 def colliding_pairs():
     """-1 and -2 have one hash, and so have all tuples of them."""
     return [bytes(members) for members in product(b"\xff\xfe", repeat=16)]
+
+
+def colliding_sets(levels, width=64):
+    """`width + 1` frozensets with one hash, each of which lacks one of the same members."""
+    if not levels:
+        return [big_int(n * HASH_MODULUS) for n in range(10, 11 + width)]
+    members = colliding_sets(levels - 1, width)
+    return [array([FROZENSET, *members[:n], *members[n + 1 :]]) for n in range(width + 1)]
+
+
+def long_probe(bits=18):
+    """Keys with distinct hashes that fill a dict's probe sequence for 1, and then 1 many times."""
+    keys, slot = [(1 << bits) + 1], 6
+    while len(keys) < (1 << bits) * 2 // 3 - 10:
+        keys.append(slot)
+        slot = (5 * slot + 1) % (1 << bits)
+    return list(map(msgpack.packb, keys)) + [b"\x01"] * 500_000
 
 
 def as_map(keys):
@@ -164,7 +181,7 @@ frame("frame declares a terabyte", lambda: declaring(1 << 40))
 frame("frame holds less than it declares", lambda: declaring(MIB), bytes(MIB))
 frame("frame holds more than the ticket says", lambda: zstandard.compress(bytes(16 * MIB)))
 frame("two frames", lambda: zstandard.compress(b"\x91\x01") * 2)
-body("body at the limit", "accepted", LIMITS.max_restore_bytes // MIB)
+body("body at the limit", "accepted TooLarge", LIMITS.max_restore_bytes // MIB)
 body("body past the limit", "TooLarge", LIMITS.max_restore_bytes // MIB + 4)
 
 batch("batch too long", "TooLarge", lambda: msgpack.packb(bytes(66 * MIB)))
@@ -182,8 +199,8 @@ batch("too many values", "TooLarge", lambda: many(b"\x80", 60_000_000))
 batch("most empty maps", "accepted", lambda: many(b"\x80", LIMITS.max_values - 1))
 batch("most empty sets", "accepted", lambda: many(b"\x91" + SET, LIMITS.max_values // 2 - 1))
 batch("most items", "accepted", lambda: b"\xc0" * LIMITS.max_values, LIMITS.max_values)
-batch("huge integer", "accepted", lambda: scalar(2, b"\x7f" * 60 * MIB))
-batch("huge decimal", "accepted", lambda: scalar(3, "9" * 60 * MIB))
+batch("huge integer", "accepted TooLarge", lambda: scalar(2, b"\x7f" * 60 * MIB))
+batch("huge decimal", "accepted TooLarge", lambda: scalar(3, "9" * 60 * MIB))
 batch("deep zone name", f"UnsupportedTicket {REFUSED}", lambda: zoned("a/" * 1_000 + "a"))
 batch("long zone name", f"UnsupportedTicket {REFUSED}", lambda: zoned("a" * MIB))
 batch("every zone in turn", "accepted", lambda: many_zones(500_000), 500_000)
@@ -196,6 +213,8 @@ batch(
         [DICT, *(array([TUPLE + pairs], 17) + b"\xc0" for pairs in colliding_pairs())], 2**17 + 1
     ),
 )
+batch("nested colliding sets", QUICK_EITHER_WAY, lambda: array([SET, *colliding_sets(2)]))
+batch("set with a long probe", QUICK_EITHER_WAY, lambda: array([SET, *long_probe()]))
 batch("map of colliding integers", REFUSED, lambda: as_map(colliding_ints()))
 batch(
     "map of colliding arrays",

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 _log = logging.getLogger("claimcheck")
 _LONGEST_REST = 5.0
@@ -22,7 +23,7 @@ class _Leases:
 
     def __init__(self, channel: Any) -> None:
         self.channel = channel
-        self._held: dict[str, Any] = {}
+        self._held: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._lock = threading.Lock()
         self._renewing = False
 
@@ -35,10 +36,9 @@ class _Leases:
 
     def _still_held(self) -> list[str]:
         with self._lock:
-            held = {} if self.channel.closed else self._held
-            self._held = {tag: message for tag, message in held.items() if not message.acknowledged}
-            self._renewing = bool(self._held)
-            return list(self._held)
+            tags = [tag for tag, message in self._held.items() if not message.acknowledged]
+            self._renewing = bool(tags) and not self.channel.closed
+            return tags if self._renewing else []
 
     def _renew(self) -> None:
         channel = self.channel

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from claimcheck import ClaimCheck, InvalidTicket, Payload, Ticket, TooLarge
@@ -122,8 +122,9 @@ class Argument:
     def _open(self, value: Any) -> Payload[Any]:
         if isinstance(value, Payload):
             return value
-        if isinstance(value, list | tuple):  # from a direct call, or a sender without the adapter
-            return self.cc.open("", self._item_type, plain=lambda _: list(value))
+        if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+            items = list(value)  # from a direct call, or a sender without the adapter
+            return self.cc.open("", self._item_type, plain=lambda _: items)
         return self.cc.open(value, self._item_type)
 
 

@@ -26,6 +26,9 @@ from .ticket import Ticket
 T = TypeVar("T")
 
 _KEPT_PAST_EXPIRY = timedelta(days=45)
+# On PostgreSQL, a rival's record could commit and be pruned while our own insert is under way.
+# Since a prune waits this many seconds before it commits, only a slow insert need check for that.
+_PRUNE_LINGERS = 0.2
 _LONGEST_NAME = 200
 _END_OF_TIME = 1 << 62
 
@@ -132,6 +135,8 @@ class Ledger:
             self._db.write(sql.MARK_PRUNED, old)
             dropped = self._db.write(sql.DROP_PAYLOADS, old)
             self._db.write(sql.DROP_BATCHES, old)
+            if self._db.dialect == "postgresql":
+                time.sleep(_PRUNE_LINGERS)
         return dropped
 
     def _values(self, ticket: Ticket) -> Values:
@@ -190,31 +195,29 @@ class Ledger:
         """Run `work` if the statement `claim` changes a row, and commit both together."""
         self._require_idle()  # an item's validator may have used the connection
         with self._db.transaction():
+            began = time.monotonic()
             claimed = bool(self._db.write(claim, values))
+            doubtful = not claimed or time.monotonic() - began > _PRUNE_LINGERS / 2
+            if doubtful and not self._db.read(sql.IS_REGISTERED, values):
+                raise _pruned(values)
             if claimed:
                 _require_done(work(*given))
-            # This also fails if `work` swallowed an error that aborted the transaction.
-            if self._db.in_transaction() and not self._db.read(sql.IS_REGISTERED, values):
-                raise _pruned(values)
         return claimed
 
     def _all_recorded(self, ticket: Ticket, this: Values) -> bool:
         """Walk to one missing batch. Counting them all would make a page dearer as more come in."""
         if ticket.page_count == 1:
             return True
-        gap = _last_gap(self._consumer, ticket.id)
-        for start in (gap[0] if gap else this["end"], 0):
-            [[missing]] = self._db.read(sql.NEXT_MISSING, {**this, "batch": start})
-            if missing < ticket.batch_count:
-                gap[:] = [missing]
-                return False
-        return True
+        hint = _last_missing(self._consumer, ticket.id, ticket.batch_count)
+        [[missing]] = self._db.read(sql.LAST_MISSING, {**this, "batch": hint[0]})
+        hint[0] = max(missing, 0)
+        return bool(missing < 0)
 
 
 @lru_cache(maxsize=1024)
-def _last_gap(consumer: str, payload_id: str) -> list[int]:
-    """Holds the batch that this process last found missing: only a hint of where to look first."""
-    return []
+def _last_missing(consumer: str, payload_id: str, batch_count: int) -> list[int]:
+    """Holds where this process's last walk ended. Only a hint: completing counts every record."""
+    return [batch_count - 1]
 
 
 def _ago(age: timedelta) -> int:

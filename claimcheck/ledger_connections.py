@@ -42,7 +42,8 @@ class Database(ABC):
 def _ended_early() -> RuntimeError:
     return RuntimeError(
         "apply or on_complete ended the ledger's transaction, so the ledger's record may not match"
-        " what was written; remove its commit, rollback, executescript or `with connection`"
+        " what was written; remove its commit, rollback, executescript or `with connection`,"
+        " and let database errors pass"
     )
 
 
@@ -114,6 +115,7 @@ class _Psycopg(Database):
             lambda: psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row)
         )
         status = psycopg.pq.TransactionStatus
+        self._healthy = status.INTRANS
         self._open = (status.ACTIVE, status.INTRANS, status.INERROR)
 
     def in_transaction(self) -> bool:
@@ -128,7 +130,7 @@ class _Psycopg(Database):
                 yield
             except Rollback:  # psycopg would swallow it, and the batch would pass for applied
                 raise _ended_early() from None
-            if not self.in_transaction():
+            if self._connection.pgconn.transaction_status != self._healthy:
                 raise _ended_early()
 
     def read(self, sql: str, values: Values) -> Rows:
@@ -187,6 +189,8 @@ class _SqlAlchemy(Database):
                 yield
             if not transaction.is_active:
                 raise _ended_early()
+            if self.dialect == "postgresql":  # after a swallowed error, COMMIT quietly rolls back
+                core.execute(_text("SELECT 1"))
 
     def read(self, sql: str, values: Values) -> Rows:
         with nullcontext() if self._connection.in_transaction() else self._connection.begin():

@@ -75,15 +75,16 @@ RECORD = f"""
         AND NOT EXISTS (SELECT 1 FROM claimcheck_batches WHERE {_THIS} AND batch = :batch)
     ON CONFLICT DO NOTHING"""
 
-# One index look-up a step. EXISTS would let the planner read all of the payload's rows instead.
-NEXT_MISSING = f"""
+# Walks down from :batch, and gives -1 if none is missing. One index look-up a step: with EXISTS
+# the planner may read all of the payload's rows instead.
+LAST_MISSING = f"""
     WITH RECURSIVE walk (step) AS (
         SELECT CAST(:batch AS BIGINT)
         UNION ALL
-        SELECT step + 1 FROM walk
+        SELECT step - 1 FROM walk
         WHERE (SELECT 1 FROM claimcheck_batches WHERE {_THIS} AND batch = step) IS NOT NULL
     )
-    SELECT max(step) FROM walk"""
+    SELECT min(step) FROM walk"""
 
 COMPLETE = f"""
     UPDATE claimcheck_payloads SET completed = :now

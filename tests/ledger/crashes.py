@@ -39,7 +39,7 @@ def consume(connection, payload, folder, pause):
 
 
 def doubled_pages(folder, count, rng):
-    with ClaimCheck(f"{folder}/store", batch_size=ITEMS_PER_BATCH) as cc:
+    with ClaimCheck(f"{folder}/store", batch_size=ITEMS_PER_BATCH, lifecycle=False) as cc:
         ticket = cc.put(range(count * BATCHES_PER_PAGE * ITEMS_PER_BATCH))
         return ticket, rng.sample(cc.pages(ticket, BATCHES_PER_PAGE) * 2, count * 2)
 
@@ -71,8 +71,7 @@ class _Worker:
 
 def run(url, folder, pages, kills, seed=1):
     """Plays the broker: a page without an ack goes back. Gives the number of kills in mid-page."""
-    rng, context = random.Random(seed), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
+    rng, context = random.Random(seed), multiprocessing.get_context("fork")
     ticket, queue = doubled_pages(folder, pages, rng)
     workers = {worker.pipe: worker for worker in (_Worker(context, url, folder) for _ in range(4))}
     killed, idle = 0, []

@@ -220,7 +220,7 @@ def test_a_swallowed_database_error_does_not_pass_for_success(cc, consumer):
         with suppress(Exception):
             consumer.execute("SELECT 1 / 0")
 
-    with pytest.raises(Exception, match="transaction is aborted"):
+    with pytest.raises(Exception, match=r"transaction is aborted|let database errors pass"):
         consumer.ledger.process(cc.open(ticket := cc.put(range(5))), apply)
     assert consumer.process(cc.open(ticket)).applied == 1
 

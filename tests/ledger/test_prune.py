@@ -1,9 +1,13 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from claimcheck import ClaimCheck, PayloadExpired
 from tests.ledger.databases import completions_in, lines_in, query
+from tests.support.servers import wait_until
 
 DAY = 86_400
 
@@ -67,13 +71,49 @@ def test_an_id_that_came_back_with_a_later_date_is_kept_by_that_date(cc, consume
 
 
 @pytest.mark.parametrize("kind", ["postgres-driver"])
-def test_a_prune_in_the_middle_of_a_batch_refuses_it(cc, new_consumer, url, sent):
+def test_a_prune_between_two_batches_refuses_the_second(cc, new_consumer, url):
     worker, janitor = new_consumer(), new_consumer()
+    ticket = cc.put(range(20))
+    ticket = replace(ticket, created=ticket.created - timedelta(days=2))
 
     def apply(batch):
         worker.apply(batch)
-        assert janitor.ledger.prune() == 1
+        assert janitor.ledger.prune("1d") == 1
 
     with pytest.raises(PayloadExpired):
-        worker.ledger.process(cc.open(sent(100, [1])), apply)
-    assert lines_in(url) == []
+        worker.ledger.process(cc.open(ticket), apply)
+    with pytest.raises(PayloadExpired):
+        worker.process(cc.open(ticket))
+    assert lines_in(url) == list(range(10))
+
+
+@pytest.mark.parametrize("kind", ["postgres-driver"])
+def test_a_record_that_comes_and_goes_during_our_insert(cc, new_consumer, url, sent):
+    slow, rival, gate = new_consumer(), new_consumer(), new_consumer()
+    ticket = sent(100, [1])
+    rival.ledger.prune()
+    query(
+        url,
+        """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF current_setting('application_name') = 'slow' THEN
+                PERFORM pg_advisory_xact_lock(7);
+            END IF;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER stall BEFORE INSERT ON claimcheck_batches
+        FOR EACH ROW EXECUTE FUNCTION stall()""",
+    )
+    slow.execute("SET application_name = slow")
+    slow.connection.commit()
+    gate.execute("SELECT pg_advisory_xact_lock(7)")
+    with ThreadPoolExecutor(1) as pool:
+        attempt = pool.submit(slow.ledger.process, cc.open(ticket), slow.apply)
+        try:
+            wait_until(lambda: query(url, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            rival.process(cc.open(ticket))
+            assert rival.ledger.prune() == 1
+        finally:
+            gate.connection.rollback()
+        with pytest.raises(PayloadExpired):
+            attempt.result()
+    assert lines_in(url) == [1]

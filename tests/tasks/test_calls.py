@@ -139,7 +139,7 @@ def test_a_direct_call_takes_a_list_and_must_read_it_all(queue):
 
     task, _ = queue.declare(peek)
     with pytest.raises(StoppedShort, match="skip_rest"):
-        task([1, 2])
+        task(n for n in [1, 2])
 
 
 def test_a_wrong_name_fails_at_declaration(queue):
@@ -157,6 +157,8 @@ def test_rabbitmq_without_confirms_is_refused(cc):
     url = "amqp://127.0.0.1:9"
     with pytest.raises(ValueError, match="confirm_publish"):
         Celery(cc, url).declare()[1](1, [1])
+    with pytest.raises(ValueError, match="confirm_publish"):
+        (task := Celery(cc, url).declare()[0]).start_strategy(task.app, None)
     with pytest.raises(ValueError, match="confirm_delivery"):
         payload_actor(cc, RabbitmqBroker(url=url), "lines")
 

@@ -14,8 +14,8 @@ export class Typed {
 
 class Extension extends Typed {}
 
-const [TAG, TIMESTAMP] = [1, 0xff];
-for (const type of [TAG, 2, 3, 4, 5, 6, 7, 8, 9, 10, TIMESTAMP]) {
+const [TAG, UUID, TIMESTAMP] = [1, 4, 0xff];
+for (const type of [TAG, 2, 3, UUID, 5, 6, 7, 8, 9, 10, TIMESTAMP]) {
   addExtension({ type, unpack: (data) => new Extension(type, Buffer.from(data)) });
 }
 const msgpack = new Unpackr({ mapsAsObjects: false, useRecords: false, int64AsType: "bigint" });
@@ -30,7 +30,6 @@ const CONTAINERS = [
 const SCALARS = {
   2: (bytes) => BigInt.asIntN(8 * bytes.length, BigInt(`0x${bytes.toString("hex")}`)),
   3: (text) => new Typed("decimal", text),
-  4: (bytes) => new Typed("uuid", bytes.toString("hex").replace(UUID_GROUPS, "$1-$2-$3-$4-")),
   5: (text) => new Typed("date", text),
   6: (text) => new Typed("datetime", text),
   7: ([wall, fold, zone]) => new Typed("zoned datetime", { wall, fold, zone }),
@@ -38,7 +37,6 @@ const SCALARS = {
   9: ([days, seconds, microseconds]) => new Typed("timedelta", { days, seconds, microseconds }),
   10: withSurrogates,
 };
-const UUID_GROUPS = /^(.{8})(.{4})(.{4})(.{4})/;
 
 export function decodeItems(raw) {
   return msgpack.unpack(raw).map(revive);
@@ -54,7 +52,12 @@ function revive(value) {
   }
   if (!(value instanceof Extension)) return value;
   if (value.type === TIMESTAMP) return utcText(value.value);
+  if (value.type === UUID) return new Typed("uuid", uuidText(value.value));
   return SCALARS[value.type](revive(msgpack.unpack(value.value)));
+}
+
+function uuidText(bytes) {
+  return bytes.toString("hex").replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
 }
 
 /** A msgpack timestamp of 4, 8 or 12 bytes, as text: a Date would lose the microseconds. */

@@ -35,7 +35,7 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=5) | st.dictionaries(WORDS, inner, max_size=2),
     max_leaves=6,
 )
-OPTIONAL = "first_item page page_count store folder blobs index data requires encryption trace"
+OPTIONAL = "first_item page page_count store folder blobs index data requires encryption trace cut"
 
 _PLAIN = NUMBERS.filter(lambda n: n >= -(2**63)) | WORDS | st.none() | st.binary(max_size=17)
 _ZONES = st.one_of(st.none(), WORDS, st.tuples(_PLAIN, st.none() | WORDS))

@@ -38,7 +38,7 @@ class _WithinDeadline:
         if left < math.inf:
             settings = self._connections.connection_pool_kw
             own = settings.get("timeout")
-            timeout = own.clone() if isinstance(own, Timeout) else Timeout.from_float(own)
+            timeout: Any = own.clone() if isinstance(own, Timeout) else Timeout.from_float(own)
             timeout.total = max(0.01, min(left, timeout.total or left))
             retries = Retry.from_int(settings.get("retries")).new(read=0)
             options |= {"timeout": timeout, "retries": retries}

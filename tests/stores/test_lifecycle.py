@@ -7,7 +7,7 @@ import pytest
 
 from claimcheck import ClaimCheck, PayloadMissing, StoreMisconfigured, StoreUnavailable, rules
 from claimcheck.stores import S3Store
-from tests.stores.kinds import SDKS, keep_versions, rules_of, set_rules, versions_in
+from tests.stores.kinds import SDKS, fill, keep_versions, rules_of, set_rules
 from tests.support import servers
 from tests.support.proxy import Reply
 
@@ -240,26 +240,40 @@ def test_our_rule_fits_in_with_the_others_or_is_not_added():
             rules.with_rule(unreadable, rule)
 
 
-def test_ceph_really_deletes_the_blobs_under_default_settings():
-    """A day lasts a second on this server, so 45 days pass in under a minute."""
-    with servers.running("rgw", RGW_DAY_SECONDS=1) as url:
-        sent = []
-        for sdk, versioned in [(sdk, versioned) for sdk in SDKS for versioned in (False, True)]:
-            bucket = servers.Bucket.create(url)
-            set_rules(bucket, LOGS)
-            if versioned:
-                keep_versions(bucket)
-            for key in ("claims-45days/a", "team/report"):
-                bucket.store().put(key, b"theirs")
-            with ClaimCheck(bucket.store(sdk)) as cc:
-                key = None if versioned else "its record expires too"
-                sent.append((bucket, sdk, cc.put(range(20_000), idempotency_key=key)))
-            assert len(bucket.keys()) == 2 + sent[-1][2].batch_count + bool(key)
-        for bucket, sdk, ticket in sent:
-            servers.wait_until(lambda b=bucket: len(versions_in(b)) <= 2, 200, pause=1)
-            assert versions_in(bucket) == ["claims-45days/a", "team/report"]
-            assert rules_of(bucket)["theirs-0"] == LOGS | {"ID": "theirs-0", "Status": "Enabled"}
-            with ClaimCheck(bucket.store(sdk)) as cc:
-                said = f"payload {ticket.id}, batch 0: .* is not in .* lifecycle rule"
-                with pytest.raises(PayloadMissing, match=said):
-                    list(cc.open(str(ticket)))
+@pytest.fixture
+def hasty_buckets():
+    """A plain and a versioned bucket where a day lasts a second.
+
+    Each has its own server: with days this short, Ceph attends to only a few of its buckets.
+    """
+    with (
+        servers.running("rgw", RGW_DAY_SECONDS=1) as one,
+        servers.running("rgw", RGW_DAY_SECONDS=1) as other,
+    ):
+        plain, versioned = servers.Bucket.create(one), servers.Bucket.create(other)
+        keep_versions(versioned)
+        yield plain, versioned
+
+
+def test_ceph_really_deletes_the_blobs_under_default_settings(hasty_buckets):
+    foreign, sent = ["boto3/claims-45days/a", "claims-45d/a", "minio/report"], []
+
+    def stored_in(bucket):
+        versions = bucket.boto().list_object_versions(Bucket=bucket.name)["Versions"]
+        return [version["Key"] for version in versions]
+
+    for bucket, key in zip(hasty_buckets, ["its record expires too", None], strict=True):
+        set_rules(bucket, LOGS)
+        fill(bucket.store(), foreign)
+        for sdk in SDKS:
+            with ClaimCheck(bucket.store(sdk, sdk)) as cc:
+                ticket = cc.put(range(50_000), idempotency_key=key)
+                assert sum(cc.open(ticket)) == sum(range(50_000))
+                sent.append((bucket, sdk, ticket))
+    for bucket, sdk, ticket in sent:
+        servers.wait_until(lambda b=bucket: len(stored_in(b)) <= len(foreign), 150, pause=1)
+        assert stored_in(bucket) == foreign
+        assert rules_of(bucket)["theirs-0"] == LOGS | {"ID": "theirs-0", "Status": "Enabled"}
+        said = f"payload {ticket.id}, batch 0: .* is not in .* lifecycle rule"
+        with ClaimCheck(bucket.store(sdk, sdk)) as cc, pytest.raises(PayloadMissing, match=said):
+            list(cc.open(str(ticket)))

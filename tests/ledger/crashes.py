@@ -4,38 +4,52 @@ import multiprocessing
 import os
 import random
 import signal
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
+from uuid import uuid4
 
 from claimcheck import ClaimCheck, Ledger
 from tests.ledger import databases
 
-ITEMS_PER_BATCH, BATCHES_PER_PAGE = 5, 2
+ITEMS_PER_BATCH, BATCHES_PER_PAGE, PAUSE = 5, 2, 0.004
 
 
-def die_once(marker):
-    try:
-        Path(marker).touch(exist_ok=False)
-    except FileExistsError:
-        return
-    os.kill(os.getpid(), signal.SIGKILL)
+def kills_in(folder):
+    return len(list(Path(folder).glob("killed-*")))
 
 
-def consume(connection, payload, folder, pause):
-    """Each batch is two statements with a pause between, so that a kill can split them."""
+def _die(folder, name):
+    """`kill -9`, unless a process has died under this name before."""
+    with suppress(FileExistsError):
+        Path(folder, f"killed-{name}").touch(exist_ok=False)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def consume(connection, payload, folder, kills):
+    """Until `kills` are reached, two pages in three die at a random time after they begin to write.
+
+    A batch is two statements with a pause between, and the first completion dies before its commit.
+    """
+    fuse = threading.Timer(random.SystemRandom().uniform(0, 4 * PAUSE), _die, [folder, uuid4()])
+    doomed = payload.ticket.page % 3 and kills_in(folder) < kills
 
     def apply(batch):
+        if doomed and fuse.ident is None:
+            fuse.start()
         connection.execute(databases.insert_lines(batch[:2]))
-        time.sleep(pause)
+        time.sleep(PAUSE)
         connection.execute(databases.insert_lines(batch[2:]))
 
     def complete():
         connection.execute(databases.INSERT_COMPLETION)
-        die_once(f"{folder}/died-completing")
+        _die(folder, "completing")
 
     Ledger(connection, "orders").process(payload, apply, complete)
+    if fuse.is_alive():
+        fuse.join()  # dies after the last commit, but before the ack
 
 
 def doubled_pages(folder, count, rng):
@@ -49,58 +63,42 @@ def assert_exactly_once(url, ticket):
     assert databases.completions_in(url) == [ticket.count]
 
 
-def _work(pipe, url, folder):
+def _work(pipe, url, folder, kills):
     with ClaimCheck(f"{folder}/store") as cc, closing(databases.connect(url)) as connection:
         while True:
             pipe.send("ready")  # also the ack of the page before
-            consume(connection, cc.open(pipe.recv()), folder, 0.002)
+            consume(connection, cc.open(pipe.recv()), folder, kills)
 
 
-class _Worker:
-    def __init__(self, context, url, folder):
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_work, args=(theirs, url, folder), daemon=True)
-        self.process.start()
-        theirs.close()
-        self.page = None
-
-    def kill(self):
-        self.process.kill()
-        self.process.join()
-
-
-def run(url, folder, pages, kills, seed=1):
-    """Plays the broker: a page without an ack goes back. Gives the number of kills in mid-page."""
-    rng, context = random.Random(seed), multiprocessing.get_context("fork")
+def run(url, folder, pages, kills):
+    """Plays the broker: a page without an ack goes back. Gives the number of kills."""
+    rng, context = random.Random(1), multiprocessing.get_context("fork")
     ticket, queue = doubled_pages(folder, pages, rng)
-    workers = {worker.pipe: worker for worker in (_Worker(context, url, folder) for _ in range(4))}
-    killed, idle = 0, []
+    workers, held, idle = {}, {}, []
     try:
-        while queue or any(worker.page for worker in workers.values()):
+        while queue or held:
+            while len(workers) < 4:
+                ours, theirs = context.Pipe()
+                workers[ours] = context.Process(target=_work, args=(theirs, url, folder, kills))
+                workers[ours].start()
+                theirs.close()
             for pipe in wait(list(workers)):
+                page = held.pop(pipe, None)
                 try:
                     pipe.recv()
-                    workers[pipe].page = None
-                    idle.append(workers[pipe])
-                except (EOFError, ConnectionResetError):
+                    idle.append(pipe)
+                except EOFError:
                     dead = workers.pop(pipe)
-                    dead.process.join()
-                    assert dead.process.exitcode == -signal.SIGKILL
-                    if dead.page:
-                        killed += 1
-                        queue.insert(rng.randrange(len(queue) + 1), dead.page)
-                    fresh = _Worker(context, url, folder)
-                    workers[fresh.pipe] = fresh
+                    dead.join()
+                    assert dead.exitcode == -signal.SIGKILL
+                    queue.insert(rng.randrange(len(queue) + 1), page)
             while queue and idle:
-                worker = idle.pop()
-                if worker.process.is_alive():
-                    worker.page = queue.pop()
-                    worker.pipe.send(str(worker.page))
-                    if rng.random() * (len(queue) + 1) < 2 * (kills - killed):
-                        time.sleep(rng.uniform(0, 0.015))
-                        worker.kill()
+                pipe = idle.pop()
+                held[pipe] = queue.pop()
+                pipe.send(str(held[pipe]))
     finally:
         for worker in workers.values():
             worker.kill()
+            worker.join()
     assert_exactly_once(url, ticket)
-    return killed
+    return kills_in(folder)

@@ -2,9 +2,6 @@
 
 import json
 import os
-import random
-import signal
-import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +9,7 @@ from pathlib import Path
 from claimcheck import ClaimCheck
 from claimcheck.adapters.celery import payload_task, skip_rest
 from claimcheck.adapters.dramatiq import payload_actor
+from tests.ledger import crashes, databases
 
 LEASE_SECONDS = 2
 
@@ -46,11 +44,6 @@ def handle(folder, name, lines, first):
     if how == "dawdle":
         time.sleep(3 * LEASE_SECONDS)
     note(folder, name, total=total + sum(item["n"] for item in items), count=len(lines))
-
-
-def die(folder):
-    note(folder, "kills")
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def build_celery(url, folder, queue):
@@ -94,14 +87,8 @@ def build_celery(url, folder, queue):
 
     @declare("save_once")
     def save_once(lines, database, kills):
-        from tests.ledger import crashes, databases
-
         with closing(databases.connect(database)) as connection:
-            killer = threading.Timer(random.SystemRandom().uniform(0, 0.025), die, [folder])
-            if len(events(folder, "kills")) < kills:
-                killer.start()
-            crashes.consume(connection, lines, folder, 0.01)
-            killer.cancel()
+            crashes.consume(connection, lines, folder, kills)
         note(folder, "pages", task=app.current_task.request.id)
 
     return cc, app, app.tasks["save"]

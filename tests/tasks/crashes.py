@@ -4,6 +4,7 @@ import random
 from contextlib import closing
 
 from tests.ledger import crashes
+from tests.support.servers import wait_until
 from tests.tasks.workers import Site
 
 
@@ -13,10 +14,10 @@ def run(broker, database, folder, pages, kills):
     with closing(Site("celery", broker, folder)) as site:
         unfinished = {site.app.tasks["save_once"].delay(page, database, kills).id for page in queue}
         with site.worker(processes=4):
-            site.wait_for("kills", kills // 2)
+            wait_until(lambda: crashes.kills_in(folder) >= kills // 2, seconds=240)
         with site.worker(processes=4):
             seen = []
             while unfinished - {done["task"] for done in seen}:
                 seen = site.wait_for("pages", len(seen) + 1)
         crashes.assert_exactly_once(database, ticket)
-        return len(site.events("kills"))
+        return crashes.kills_in(folder)

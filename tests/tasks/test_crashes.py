@@ -7,4 +7,4 @@ from tests.tasks import crashes
 def test_celery_workers_apply_each_page_once(rabbitmq_url, postgres_url, tmp_path):
     database = databases.new_postgres(postgres_url)
     assert crashes.run(rabbitmq_url, database, tmp_path, pages=15, kills=6) >= 6
-    assert (tmp_path / "died-completing").exists()
+    assert (tmp_path / "killed-completing").exists()

@@ -22,6 +22,7 @@ from .messages import read_message
 
 F = TypeVar("F", bound=Callable[..., Any])
 COUNT = click.IntRange(min=1)
+_DEFAULTS = ClaimCheck.__init__.__kwdefaults__ or {}
 
 
 def _store_url(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> str:
@@ -66,7 +67,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for 
 prints_json_anyway = click.option("--json", is_flag=True, expose_value=False, hidden=True)
 ticket = click.argument("message", metavar="TICKET", type=read_message)
 ttl = click.option(
-    "--ttl", default="45d", metavar="TIME", callback=_duration, help="How long payloads last."
+    "--ttl",
+    default=_DEFAULTS["ttl"],
+    metavar="TIME",
+    callback=_duration,
+    help="How long payloads last.",
 )
 key_file = click.option(
     "--key-file",
@@ -76,9 +81,14 @@ key_file = click.option(
     help="Encryption keys, one ID=BASE64 a line; the first writes. Or set CLAIMCHECK_KEYS.",
 )
 header = click.option("--header", type=_header, metavar="JSON", help="The ticket's header.")
-batch_size = click.option("--batch-size", type=COUNT, default=5_000, help="Items in a batch.")
+batch_size = click.option(
+    "--batch-size", type=COUNT, default=_DEFAULTS["batch_size"], help="Items in a batch."
+)
 _budget = click.option(
-    "--max-message-bytes", type=COUNT, default=65_536, help="The most that a ticket may take."
+    "--max-message-bytes",
+    type=COUNT,
+    default=_DEFAULTS["max_message_bytes"],
+    help="The most that a ticket may take.",
 )
 _lifecycle = click.option(
     "--lifecycle/--no-lifecycle", default=True, help="Add the bucket's rule if it is missing."

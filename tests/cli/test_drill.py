@@ -8,7 +8,8 @@ from tests.cli.running import error, text
 
 def test_each_shape_is_what_it_says(folder, local):
     sample = '{"price": 1.50, "note": "x"}'
-    sizes = ("--items", 12_000, "--field-bytes", 9 << 20, "--max-message-bytes", 4_000)
+    sizes = ("--batch-size", 5_000)
+    sizes += ("--items", 12_000, "--field-bytes", 9 << 20, "--max-message-bytes", 4_000)
     printed = text("drill", folder, "--item", sample, "--header", '{"order": 1}', *sizes)
     tickets = {t.header["drill"]: t for t in map(Ticket.parse, printed.splitlines())}
     assert all(len(str(t)) <= 4_000 and t.header["order"] == 1 for t in tickets.values())

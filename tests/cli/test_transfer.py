@@ -67,7 +67,7 @@ def test_a_bad_line_leaves_nothing_stored(s3):
 def test_an_interrupted_put_leaves_nothing_stored(folder, stop):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(
-        [*COMMAND, "put", folder, "-"],
+        [*COMMAND, "put", folder, "-", "--batch-size", "1000"],
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **pipes,
     ) as child:

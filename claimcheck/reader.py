@@ -91,14 +91,13 @@ def read_intact(
     lane: Lane, read: Callable[[], bytes], fault: Callable[[bytes], str | None]
 ) -> bytes:
     """Damage on the way differs from read to read; only damage in the store repeats."""
-    last, repeats = None, 0
+    seen: list[str] = []
     for _ in range(_MOST_READS):
         stored = retrying(lane, read)
         if (how := fault(stored)) is None:
             return stored
-        found = blobs.digest(stored)
-        last, repeats = found, repeats + 1 if found == last else 1
-        if repeats == _SAME_READS_FOR_CORRUPT:
+        seen.append(blobs.digest(stored))
+        if seen.count(seen[-1]) == _SAME_READS_FOR_CORRUPT:
             raise blobs.corrupt(how)
     raise StoreUnavailable("the blob keeps arriving damaged; check the network, then try again")
 

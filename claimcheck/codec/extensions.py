@@ -29,6 +29,8 @@ _Zone = None | str | tuple[int, str | None]
 _Clock = TypeVar("_Clock", datetime, time)
 _MICROSECOND = timedelta(microseconds=1)
 _ZONE_NAME = re.compile(r"[A-Za-z0-9_+-]{1,32}(/[A-Za-z0-9_+-]{1,32}){0,3}")
+# Eleven characters of Decimal could otherwise keep an `int` field's validator busy for days.
+_DECIMAL_MAGNITUDE = 10_000
 _UTC = timezone.utc
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -95,6 +97,19 @@ def _write_datetime(value: datetime) -> Any:
     return _write_clock(ZONED_DATETIME, value)
 
 
+def _write_decimal(value: Decimal) -> Any:
+    if abs(value.adjusted()) > _DECIMAL_MAGNITUDE:
+        raise Unstorable(f"is a Decimal with an exponent past {_DECIMAL_MAGNITUDE:,}; send a str")
+    return Ext(DECIMAL, _pack(value))
+
+
+def _read_decimal(data: bytes) -> Decimal:
+    value: Decimal = _read_any_decimal(data)
+    if abs(value.adjusted()) > _DECIMAL_MAGNITUDE:
+        raise ValueError("an exponent out of range")
+    return value
+
+
 def _write_big_int(value: int) -> Any:
     return Ext(BIG_INT, _pack(value.to_bytes(value.bit_length() // 8 + 1, "big", signed=True)))
 
@@ -116,11 +131,12 @@ def _reader(kind: Any) -> Callable[[bytes], Any]:
 
 _read_bytes = _reader(bytes)
 _read_uuid = _reader(UUID)  # thrice as fast as the constructor
+_read_any_decimal = _reader(Decimal)
 _read_three = _reader(tuple[int, int, int])
 
 WRITERS: dict[type, Callable[[Any], Any]] = {
     int: _write_big_int,
-    Decimal: lambda value: Ext(DECIMAL, _pack(value)),
+    Decimal: _write_decimal,
     UUID: lambda value: Ext(ID, value.int.to_bytes(16, "big")),
     date: lambda value: Ext(DATE, _pack(value)),
     datetime: _write_datetime,
@@ -129,7 +145,7 @@ WRITERS: dict[type, Callable[[Any], Any]] = {
 }
 READERS: dict[int, Callable[[bytes], Any]] = {
     BIG_INT: lambda data: int.from_bytes(_read_bytes(data), "big", signed=True),
-    DECIMAL: _reader(Decimal),
+    DECIMAL: _read_decimal,
     ID: lambda data: _read_uuid(b"\xc4\x10" + data),
     DATE: _reader(date),
     DATETIME: _reader(datetime),

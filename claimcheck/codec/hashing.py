@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection
+from itertools import groupby
+from operator import ne
 from typing import Any
 
 _COMPARISONS_PER_KEY = 128
@@ -11,16 +12,23 @@ _HUGE_INT_BITS = 1 << 12
 
 
 def collide(keys: Collection[Any]) -> bool:
-    """Keys with one hash are compared pairwise; for a huge int and a Decimal even once is slow."""
-    if len(set(map(hash, keys))) == len(keys):
+    """Keys with one hash are compared pairwise. Sorts, since a hash table is what is at risk."""
+    hashes = sorted(map(hash, keys))
+    if all(map(ne, hashes, hashes[1:])):
         return False
-    sharing = Counter(map(hash, keys))
-    if sum(count * count for count in sharing.values()) > _COMPARISONS_PER_KEY * len(keys):
-        return True
-    return any(sharing[hash(key)] > 1 and _holds_huge_int(key) for key in keys)
+    comparisons = 0
+    for _, group in groupby(sorted(keys, key=hash), hash):
+        sharing = list(group)
+        comparisons += len(sharing) ** 2
+        if len(sharing) > 1 and any(map(_is_slow_to_compare, sharing)):
+            return True
+    return comparisons > _COMPARISONS_PER_KEY * len(keys)
 
 
-def _holds_huge_int(key: Any) -> bool:
-    if isinstance(key, tuple | frozenset):
-        return any(map(_holds_huge_int, key))
+def _is_slow_to_compare(key: Any) -> bool:
+    """A huge int is, with a Decimal; and sets within sets multiply their collisions."""
+    if isinstance(key, frozenset):
+        return any(isinstance(m, frozenset | tuple) or _is_slow_to_compare(m) for m in key)
+    if isinstance(key, tuple):
+        return any(map(_is_slow_to_compare, key))
     return isinstance(key, int) and key.bit_length() > _HUGE_INT_BITS

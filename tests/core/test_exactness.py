@@ -72,6 +72,7 @@ UNSTORABLE = [
     *(object(), Text("x"), 1j, Fraction(1, 3), Path("x"), range(2), len, int, iter([])),
     *(collections.OrderedDict(), collections.defaultdict(int), collections.deque()),
     datetime(2027, 1, 1, tzinfo=MovingZone()),
+    Decimal("1E+10001"),
 ]
 
 

@@ -17,6 +17,7 @@ from claimcheck import (
     PayloadExpired,
     PayloadMissing,
     StoreMisconfigured,
+    StoreUnavailable,
     keys,
 )
 from tests.support.servers import wait_until
@@ -199,3 +200,19 @@ def test_close_ends_the_threads():
         assert list(cc.open(cc.put(ITEMS))) == ITEMS
         assert set(threading.enumerate()) - before
     wait_until(lambda: not set(threading.enumerate()) - before, 5)
+
+
+def test_damage_on_the_way_is_told_from_damage_in_the_store(cc, store):
+    ticket = cc.put([1])
+    right = store.get(blob_key(ticket, 0), 1000)
+
+    def read_through(*replies):
+        arriving = iter(replies)
+        store.get = lambda *_: next(arriving)
+        return list(cc.open(ticket))
+
+    assert read_through(b"a", b"a", b"b", right) == [1]
+    with pytest.raises(PayloadCorrupt):
+        read_through(b"a", b"b", b"a", b"c", b"a")
+    with pytest.raises(StoreUnavailable):
+        read_through(*(bytes([n]) for n in range(8)))

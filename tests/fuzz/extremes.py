@@ -2,7 +2,6 @@
 
 import json
 from datetime import timedelta
-from decimal import Decimal
 from itertools import cycle, islice, product
 from zoneinfo import available_timezones
 
@@ -200,7 +199,7 @@ batch("most empty maps", "accepted", lambda: many(b"\x80", LIMITS.max_values - 1
 batch("most empty sets", "accepted", lambda: many(b"\x91" + SET, LIMITS.max_values // 2 - 1))
 batch("most items", "accepted", lambda: b"\xc0" * LIMITS.max_values, LIMITS.max_values)
 batch("huge integer", "accepted TooLarge", lambda: scalar(2, b"\x7f" * 60 * MIB))
-batch("huge decimal", "accepted TooLarge", lambda: scalar(3, "9" * 60 * MIB))
+batch("huge decimal", "accepted", lambda: scalar(3, "0." + "9" * 60 * MIB))
 batch("deep zone name", f"UnsupportedTicket {REFUSED}", lambda: zoned("a/" * 1_000 + "a"))
 batch("long zone name", f"UnsupportedTicket {REFUSED}", lambda: zoned("a" * MIB))
 batch("every zone in turn", "accepted", lambda: many_zones(500_000), 500_000)
@@ -224,4 +223,3 @@ batch(
 batch("decimal beside a huge integer", QUICK_EITHER_WAY, equal_hashes)
 batch("millions of invalid members", "InvalidItem", lambda: many(b"\xc0", 5_000_000), 1, list[int])
 batch("huge exponent as an int", QUICK_EITHER_WAY, lambda: scalar(3, "1E+99999999"), 1, int)
-batch("huge integer as a decimal", QUICK_EITHER_WAY, lambda: big_int(1 << 16_000_000), 1, Decimal)

@@ -33,7 +33,9 @@ def test_requests_are_set_by_what_has_expired(bucket, watched, proxy):
             fill_quickly(bucket, payload_keys(10, -1))
             proxy.requests.clear()
             assert sweep(in_bucket(watched, sdk)).payloads == 10
-            assert counts.setdefault(sdk, len(proxy.requests)) == len(proxy.requests) < 10
+            # obstore sometimes asks for one more page; listing all 3,000 would take three more.
+            beside_few = counts.setdefault(sdk, len(proxy.requests))
+            assert len(proxy.requests) <= beside_few + (sdk == "obstore") < 10
 
 
 def test_many_pages_go_in_bulk_and_a_failed_page_is_read_again(bucket, watched, proxy, sdk):

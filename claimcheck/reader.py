@@ -51,7 +51,7 @@ def in_order(
 
     try:
         for job, size in jobs:
-            while ahead and (len(ahead) >= depot.concurrency or held + size > _PREFETCH_BYTES):
+            while ahead and (len(ahead) >= depot.concurrency or held + size > _budget(len(ahead))):
                 yield from use_next()
             ahead.append((job, size, depot.submit(lane, partial(work, lane, job), size)))
             held += size
@@ -59,6 +59,11 @@ def in_order(
             yield from use_next()
     finally:
         lane.close()
+
+
+def _budget(blobs_ahead: int) -> int:
+    """A few large blobs keep a link busy; only small ones need many in flight."""
+    return _PREFETCH_BYTES if blobs_ahead < 4 else _PREFETCH_BYTES // 4
 
 
 def place_of(ticket: Ticket, name: str) -> str:

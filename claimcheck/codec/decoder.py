@@ -20,7 +20,7 @@ from .extensions import BUILDERS, READERS, TAG
 from .packer import unpackb
 
 # Few enough that a run is freed before the cyclic collector wakes up.
-_RUN_ITEMS = 64
+_RUN_ITEMS = 128
 _RUN_BYTES = 1 << 14
 # msgspec takes any map key, and colliding ones cost quadratic time in a long item.
 _SHORT_ITEM_BYTES = 2048

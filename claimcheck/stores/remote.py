@@ -110,7 +110,7 @@ def clean_bucket(bucket: str) -> str:
 def read_body(read_some: Callable[[int], bytes], most: int) -> bytes:
     """Read piece by piece, since a dripping body never times out."""
     pieces, deadline = [], request_deadline.get()
-    while most > 0 and (piece := read_some(min(most, 1 << 20))):
+    while most > 0 and (piece := read_some(min(most, 1 << 18))):
         pieces.append(piece[:most])
         most -= len(piece)
         if time.monotonic() > deadline:

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from . import pointers, reader, writer
+from .body_source import Body
 from .depot import Depot
 from .encryption import admit
 from .errors import InvalidTicket, PayloadCorrupt, TooLarge
 from .messages import Message, Plain, Pointer, classify, is_unmistakable
-from .sources import Body
 from .steps import Out, Steps, Stream
 from .ticket import Ticket
 

@@ -19,7 +19,15 @@ from . import blobs, keys, reader, upkeep
 from .codec.encoder import Encoder
 from .depot import Depot
 from .encryption import keys_for, signed_again
-from .errors import KeyConflict, PayloadCorrupt, PayloadMissing, StoreUnavailable, naming, quoted
+from .errors import (
+    InvalidItem,
+    KeyConflict,
+    PayloadCorrupt,
+    PayloadMissing,
+    StoreUnavailable,
+    naming,
+    quoted,
+)
 from .sources import Prepare
 from .steps import Steps, result_of
 from .ticket import Ticket
@@ -64,10 +72,13 @@ class Claim:
         self._home = keys.record_key(depot.ttl, key.encode("utf-8", "surrogatepass"))
 
     def absorb(self, item: Any, index: int) -> Any:
-        if self._prepare is not None:
-            item = self._prepare(item, index)
-        self._content.update(self._encoder.encode(item, index))
-        return item
+        stored = item if self._prepare is None else self._prepare(item, index)
+        try:
+            # As given, since validation may fill in defaults that differ each time.
+            self._content.update(self._encoder.encode(item, index))
+        except InvalidItem:
+            self._content.update(self._encoder.encode(stored, index))
+        return stored
 
     def _digest(self, ticket: Ticket) -> str:
         """The digest of our content, under the key that `ticket` is encrypted with."""

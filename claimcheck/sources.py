@@ -12,13 +12,11 @@ from typing import Any
 from .batching import Batch, Batcher
 from .codec import records
 from .errors import InvalidItem
-from .limits import MIB, Limits
 from .steps import Steps
 
 Prepare = Callable[[Any, int], Any]
 """Takes an item and its index, and gives what is to be stored."""
 
-_BODY_BATCH_BYTES = 4 * MIB
 _ASYNC_ITEMS_PER_TURN = 500
 
 
@@ -31,9 +29,9 @@ class Source(ABC):
     def next_batch(self) -> Steps[Batch | None]:
         """None only if there is nothing at all."""
 
-    def spoil(self) -> Steps[None]:
+    @abstractmethod
+    def spoil(self, cause: BaseException) -> Steps[None]:
         """After a failure: see to it that a retry cannot send just the remainder."""
-        yield from ()
 
 
 class _Items(Source):
@@ -52,7 +50,7 @@ class _Items(Source):
             yield None
         return batch
 
-    def spoil(self) -> Steps[None]:
+    def spoil(self, cause: BaseException) -> Steps[None]:
         if inspect.isgenerator(self._items):
             with suppress(Exception):  # the first failure is the one to report
                 self._items.close()
@@ -87,8 +85,9 @@ class _AsyncItems(Source):
             if self._batch is not None:
                 return
 
-    def spoil(self) -> Steps[None]:
-        yield self._close()
+    def spoil(self, cause: BaseException) -> Steps[None]:
+        if not isinstance(cause, GeneratorExit):
+            yield self._close()
 
     async def _close(self) -> None:
         if inspect.isasyncgen(self._items):
@@ -129,79 +128,3 @@ def _require_list(items: Any, awaits: bool) -> None:
     else:
         remedy = "use aput()" if isinstance(items, AsyncIterable) else "pass a list or a generator"
     raise InvalidItem(f"a {kind.__name__} cannot be sent as the list of items; {remedy}")
-
-
-class Body(Source):
-    """One str, bytes or binary file, cut by size."""
-
-    def __init__(self, body: Any, limits: Limits, awaits: bool) -> None:
-        self.kind = "text" if isinstance(body, str) else "bytes"
-        self._size = min(_BODY_BATCH_BYTES, limits.max_batch_bytes)
-        self._in_thread = awaits and hasattr(body, "read")
-        self._pieces = _exact_pieces(_pieces(body, self._size), self._size)
-        self._ahead: list[Any] = []
-
-    def _read_ahead(self) -> None:
-        while len(self._ahead) < 2 and (piece := next(self._pieces, None)) is not None:
-            self._ahead.append(piece)
-
-    def whole(self, most: int) -> Steps[bytes | None]:
-        """The entire body, if it has no more than `most` bytes."""
-        yield from self._fill()
-        if len(self._ahead) > 1 or sum(map(len, self._ahead)) > most:
-            return None
-        return b"".join(self._ahead)
-
-    def _fill(self) -> Steps[None]:
-        if self._in_thread:
-            import asyncio
-
-            yield asyncio.to_thread(self._read_ahead)
-        else:
-            self._read_ahead()
-            yield None
-
-    def next_batch(self) -> Steps[Batch | None]:
-        yield from self._fill()
-        self.finished = len(self._ahead) < 2
-        if not self._ahead:
-            return None
-        piece = self._ahead.pop(0)
-        return Batch(piece, len(piece))
-
-
-def _pieces(body: Any, size: int) -> Iterator[Any]:
-    if isinstance(body, str):
-        for start in range(0, len(body), size):
-            yield body[start : start + size].encode("utf-8", "surrogatepass")
-    elif isinstance(body, bytes):
-        for start in range(0, len(body), size):
-            yield body[start : start + size]
-    elif hasattr(body, "read") and not inspect.iscoroutinefunction(body.read):
-        while True:
-            piece = body.read(size)
-            if not isinstance(piece, bytes):
-                raise InvalidItem('the file must give bytes; open it in blocking "rb" mode')
-            if not piece:
-                return
-            yield piece
-    else:
-        raise InvalidItem(
-            f"a {type(body).__name__} cannot be offloaded;"
-            " pass a str, bytes or a binary file, or use put() for a list"
-        )
-
-
-def _exact_pieces(pieces: Iterator[bytes], size: int) -> Iterator[bytes | bytearray]:
-    """A pipe gives short reads, and text grows when encoded."""
-    rest = bytearray()
-    for piece in pieces:
-        if not rest and len(piece) == size:
-            yield piece
-            continue
-        rest += piece
-        while len(rest) >= size:
-            yield rest[:size]
-            del rest[:size]
-    if rest:
-        yield rest

@@ -61,9 +61,12 @@ def write(
             if claim is not None:
                 ticket = yield from claim.settle(ticket, writer.upload, budget)
         except BaseException as error:
+            try:
+                yield from source.spoil(error)
+            except BaseException as interruption:
+                yield from writer.upload.undo(interruption)
+                raise
             yield from writer.upload.undo(error)
-            if not isinstance(error, GeneratorExit):
-                yield from source.spoil()
             raise
         operation.ticket = ticket
         return ticket

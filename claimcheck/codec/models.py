@@ -1,7 +1,7 @@
 """The plain data of pydantic models and dataclasses, with proof that nothing is lost.
 
-A class whose schema only checks types is written from its fields. Any other is dumped,
-validated again and compared, instance by instance.
+A record is dumped, validated again and compared. Where its schema only checks types, one such
+proof holds for every record whose values have the same types, and those are written as they are.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import ipaddress
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import Enum
 from fractions import Fraction
 from functools import lru_cache
@@ -22,14 +23,15 @@ import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from ..errors import quoted
+from .comparison import difference, fields_of
 from .extensions import Unstorable
-from .validation import adapter_for, describe, path_step, validator_for
+from .validation import adapter_for, describe, faults_of, validator_for
 
 _CHECK_ONLY = {
     *("none", "bool", "int", "float", "str", "bytes", "decimal", "uuid", "enum", "literal"),
     *("date", "time", "datetime", "timedelta", "list", "tuple", "set", "frozenset", "dict"),
     *("model", "model-fields", "model-field", "dataclass", "dataclass-args", "dataclass-field"),
-    *("typed-dict", "typed-dict-field", "default", "nullable", "definitions", "definition-ref"),
+    *("default", "nullable", "definitions", "definition-ref"),
 }
 _CUSTOMISED = (
     *("serialization", "serialization_exclude", "serialization_exclude_if"),
@@ -41,56 +43,55 @@ _WRITTEN_AS_TEXT = (
     *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
     *(PurePath, Fraction),
 )
-_DUMPS: tuple[dict[str, Any], ...] = (
-    {"by_alias": False},
-    {"by_alias": False, "exclude_defaults": True},  # a default need not be valid input
-    {"by_alias": True},  # one field's alias may be another's name
-)
-
-
-def model_converter(kind: type) -> Callable[[Any], Any]:
-    try:
-        nested = _nested_classes(kind)
-    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
-        return _fields  # pydantic cannot validate this dataclass, so it is only read as a dict
-    verified = _verifier(kind)
-    # A field declared as a base class would read a subclass back without its own fields.
-    if nested is None or any(type.__subclasses__(cls) for cls in nested):
-        return verified
-    if not issubclass(kind, BaseModel):
-        return _fields
-    field_count = len(kind.model_fields)
-
-    def from_fields(model: BaseModel) -> Any:
-        fields = model.__dict__
-        return (
-            fields
-            if len(fields) == field_count and not model.__pydantic_extra__
-            else verified(model)
-        )
-
-    return from_fields
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    if isinstance(record, BaseModel):
-        declared = {name: record.__dict__.get(name) for name in type(record).model_fields}
-        return declared | (record.__pydantic_extra__ or {}) | (record.__pydantic_private__ or {})
-    return {field.name: getattr(record, field.name, None) for field in dataclasses.fields(record)}
+_MOST_LAYOUTS = 1024
+_CONTAINERS = {list, tuple, set, frozenset, dict}
 
 
 @lru_cache(maxsize=256)
-def _nested_classes(kind: type) -> frozenset[type] | None:
-    """The record classes that `kind` holds; None unless its schema only checks types."""
-    adapter = adapter_for(kind)
-    if not adapter.pydantic_complete:
-        adapter.rebuild()
-    nodes = list(_nodes(adapter.core_schema))
-    if not all(map(_only_checks, nodes)):
-        return None
-    classes = {node["cls"] for node in nodes if node["type"] in ("model", "dataclass")}
-    recursive = any(node["type"] == "definition-ref" for node in nodes)
-    return frozenset(classes if recursive else classes - {kind})
+def model_converter(kind: Any) -> Callable[[Any], Any]:
+    try:
+        adapter = adapter_for(kind)
+    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation):
+        return fields_of  # pydantic cannot validate this dataclass, so it is only read as a dict
+    if not all(map(_only_checks, _nodes(adapter.core_schema))):
+        return lambda record: _round_trip(record)[0]
+    is_model = issubclass(kind, BaseModel)
+    names = set(kind.model_fields if is_model else (f.name for f in dataclasses.fields(kind)))
+    proven: set[object] = set()
+
+    def convert(record: Any) -> Any:
+        if is_model:
+            fields = record.__dict__
+            more = len(fields) != len(names) or record.__pydantic_extra__
+        else:
+            fields = fields_of(record)
+            more = not names.issuperset(getattr(record, "__dict__", ()))
+        if more:
+            return _round_trip(record)[0]
+        layout: object = tuple(map(type, fields.values()))
+        if layout in proven:
+            return fields
+        if not _CONTAINERS.isdisjoint(map(type, fields.values())):
+            layout = tuple(map(_layout, fields.values()))
+        if layout not in proven:
+            data, exact = _round_trip(record)
+            if not exact or len(proven) >= _MOST_LAYOUTS:
+                return data
+            proven.add(layout)
+        return fields
+
+    return convert
+
+
+def _layout(value: Any, levels: int = 20) -> object:
+    """The types in a value. A record inside it counts as its class, and is checked by itself."""
+    kind = type(value)
+    if kind not in _CONTAINERS:
+        return kind
+    if not levels:
+        return object()  # too deep, or a cycle: never proven
+    members = (_layout(m, levels - 1) for m in (value.items() if kind is dict else value))
+    return kind, tuple(members) if kind is tuple else frozenset(members)
 
 
 def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
@@ -112,8 +113,6 @@ def _only_checks(node: dict[str, Any]) -> bool:
         return "items_schema" in node or "values_schema" in node
     if kind == "literal":
         return not any(isinstance(value, Enum) for value in node["expected"])
-    if kind == "default" and node.get("default", ...) is None:
-        return bool(node["schema"]["type"] == "nullable")
     fields = node.get("fields")
     if kind == "dataclass-args":
         fields = {field["name"]: field for field in node["fields"]}
@@ -123,30 +122,44 @@ def _only_checks(node: dict[str, Any]) -> bool:
     return True
 
 
-def _verifier(kind: Any) -> Callable[[Any], Any]:
-    dump, validate = adapter_for(kind).dump_python, validator_for(kind)
-
-    def verified(record: Any) -> Any:
-        fault = None
-        for options in _DUMPS:
+def _round_trip(record: Any) -> tuple[Any, bool]:
+    """A dump that validates to the record again, and whether its fields as they are would too."""
+    dump, validate = adapter_for(type(record)).dump_python, validator_for(type(record))
+    faults = []
+    for by_alias in (False, True):  # one field's alias may be another's name
+        try:
+            data = simplify(dump(record, round_trip=True, warnings=False, by_alias=by_alias))
+            whole = not by_alias
             try:
-                dumped = dump(record, round_trip=True, warnings=False, **options)
-                place = difference(record, validate(simplify(dumped)))
+                back = validate(simplify(data))  # a copy, since validators may change their input
             except ValidationError as error:
-                fault = fault or f"its dump fails validation ({describe(error)})"
-            except (ValueError, RecursionError):
-                fault = fault or "it cannot be dumped"
-            else:
-                if place is None:
-                    return simplify(dumped)  # afresh, since validators may change their input
-                fault = fault or f"{quoted(place.lstrip('.') or 'its value')} would change"
-        raise Unstorable(
-            f"is a {kind.__name__} that would not come back as it is: {fault}; look for an excluded"
-            " or private field, a subclass, or a validator that changes its own output,"
-            " or send a dict"
-        )
+                faults.append(f"its dump fails validation ({describe(error, type(record))})")
+                whole = False
+                _drop_invalid(data, error)
+                back = validate(simplify(data))
+            if whole and difference(record, back, exact=True) is None:
+                return data, True
+            if (place := difference(record, back)) is None:
+                return data, False
+            faults.append(f"{quoted(place.lstrip('.') or 'its value')} would change")
+        except Exception as error:  # its text may quote the data
+            faults.append(f"dumping and validating it raised {type(error).__name__}")
+    raise Unstorable(
+        f"is a {type(record).__name__} that would not come back as it is: {faults[0]}; look for a"
+        " value of another type than declared, an excluded or private field, a subclass, or a"
+        " validator that changes its own output, or send a dict"
+    )
 
-    return verified
+
+def _drop_invalid(data: Any, error: ValidationError) -> None:
+    """A default need not be valid input, as in `note: str = None`. Left out, it comes back."""
+    for fault in faults_of(error):
+        holder = data
+        for step in fault["loc"][:-1]:
+            with suppress(LookupError, TypeError):  # the name of a union's member is no key
+                holder = holder[step]
+        if fault["loc"] and isinstance(holder, dict):
+            holder.pop(fault["loc"][-1], None)
 
 
 def simplify(value: Any) -> Any:
@@ -169,28 +182,3 @@ def simplify(value: Any) -> Any:
     if isinstance(value, pydantic.ByteSize):
         return int(value)
     return value
-
-
-def difference(before: Any, after: Any) -> str | None:
-    """The path of the first value that differs; None if there is none. NaN equals itself."""
-    if isinstance(before, BaseModel) or dataclasses.is_dataclass(type(before)):
-        if _origin(before) is not _origin(after):
-            return ""
-        before, after = _fields(before), _fields(after)
-    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
-        members = [(key, member, after[key]) for key, member in before.items()]
-    elif isinstance(before, list | tuple) and type(before) is type(after):
-        if len(before) != len(after):
-            return ""
-        members = list(zip(range(len(before)), before, after, strict=True))
-    else:
-        return None if before == after or (before != before and after != after) else ""
-    for step, one, other in members:
-        if one is not other and (place := difference(one, other)) is not None:
-            return f".{path_step(step)}{place}"
-    return None
-
-
-def _origin(record: Any) -> Any:
-    """A generic model is the same class whatever its parameters."""
-    return getattr(record, "__pydantic_generic_metadata__", {}).get("origin") or type(record)

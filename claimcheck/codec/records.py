@@ -40,7 +40,7 @@ def is_row(kind: type) -> bool:
     return (kind.__module__.partition(".")[0], kind.__name__) in _ROWS
 
 
-def converter(kind: type) -> Callable[[Any], Any]:
+def converter(kind: Any) -> Callable[[Any], Any]:
     """A function from an instance to its data, one level deep."""
     if issubclass(kind, Enum):
         return attrgetter("_value_")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..errors import InvalidItem, field_name, quoted
+from ..errors import InvalidItem, quoted
 
 # Strict mode wants instances of these, but they are stored as their plain data.
 _WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
@@ -22,60 +22,76 @@ def _cached_adapter(item_type: Any, spelling: str) -> TypeAdapter[Any]:
 
 
 def adapter_for(item_type: Any) -> TypeAdapter[Any]:
-    if isinstance(item_type, TypeAdapter):
-        return item_type
     try:
         hash(item_type)
     except TypeError:
-        return TypeAdapter(item_type)
-    # `int | float` equals `float | int`, but validates differently.
-    key: Hashable = item_type
-    return _cached_adapter(key, repr(item_type))
+        adapter = TypeAdapter(item_type)
+    else:
+        # `int | float` equals `float | int`, but validates differently.
+        given = isinstance(item_type, TypeAdapter)
+        adapter = item_type if given else _cached_adapter(item_type, repr(item_type))
+    if not adapter.pydantic_complete:
+        adapter.rebuild()
+    return adapter
 
 
 def validator_for(item_type: Any) -> Callable[[Any], Any]:
     """Accepts fields under their names or their aliases. Raises pydantic's own error."""
-    adapter = adapter_for(item_type)
-    if not adapter.pydantic_complete:
-        adapter.rebuild()
-    validate_python = adapter.validator.validate_python
+    validate_python = adapter_for(item_type).validator.validate_python
 
     def validate(data: Any) -> Any:
         try:
             return validate_python(data, by_alias=True, by_name=True)
         except ValidationError as error:
-            if not all(fault["type"] in _WANTS_INSTANCE for fault in _faults(error)):
+            if not all(fault["type"] in _WANTS_INSTANCE for fault in faults_of(error)):
                 raise
         return validate_python(data, strict=False, by_alias=True, by_name=True)
 
     return validate
 
 
-def _faults(error: ValidationError) -> list[Any]:
+def faults_of(error: ValidationError) -> list[Any]:
     """Listing millions of faults would take gigabytes."""
     if error.error_count() > _MOST_FAULTS:
         return [{"type": f"{error.error_count():,} faults", "loc": ()}]
     return error.errors(include_url=False, include_input=False)
 
 
-def path_step(step: object) -> str:
-    """A position or a field's name, but no key that may be data."""
-    return str(step) if type(step) is int and 0 <= step < _MOST_FAULTS else field_name(step) or "*"
+def _declared(schema: Any, words: set[object]) -> set[object]:
+    """Adds the strings in a schema, which include its fields' names and aliases."""
+    if isinstance(schema, str):
+        words.add(schema)
+    elif isinstance(schema, dict):
+        for key, inner in schema.items():
+            if key not in ("default", "metadata"):
+                _declared(inner, words)
+            words.add(key)
+    elif isinstance(schema, list | tuple):
+        for inner in schema:
+            _declared(inner, words)
+    return words
 
 
-def describe(error: ValidationError) -> str:
+def describe(error: ValidationError, item_type: Any) -> str:
     """Pydantic's own messages quote the input, so only places and error codes are kept."""
+    words = _declared(adapter_for(item_type).core_schema, set())
+
+    def path_step(step: object) -> str:
+        """A field's name or a position, but no dict key, which may be data."""
+        return str(step) if step in words or (type(step) is int and "dict" not in words) else "*"
+
     faults = []
-    for fault in _faults(error)[:3]:
+    for fault in faults_of(error)[:3]:
         limits = [f" ({k} {v})" for k, v in fault.get("ctx", {}).items() if k in _DECLARED_LIMITS]
         place = ".".join(map(path_step, fault["loc"]))
         faults.append(f"{quoted(place) if place else 'the item'}: {fault['type']}{''.join(limits)}")
     return ", ".join(faults)
 
 
-def invalid_item(index: int, error: ValidationError) -> InvalidItem:
+def invalid_item(index: int, error: ValidationError, item_type: Any) -> InvalidItem:
     return InvalidItem(
-        f"item {index} is no valid {error.title} ({describe(error)}); mend the data or the type"
+        f"item {index} is no valid {error.title} ({describe(error, item_type)});"
+        " mend the data or the type"
     )
 
 
@@ -90,6 +106,6 @@ def validated(runs: Iterable[list[Any]], index: int, item_type: Any) -> Iterator
         except ValidationError as error:
             if typed:
                 yield typed
-            raise invalid_item(index + len(typed), error) from None
+            raise invalid_item(index + len(typed), error, item_type) from None
         index += len(typed)
         yield typed

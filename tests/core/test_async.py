@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from claimcheck import ClaimCheck, InvalidItem, PayloadMissing
+from claimcheck import ClaimCheck, InvalidItem, PayloadMissing, StoreMisconfigured
 from tests.support.stores import keys_in
 
 
@@ -146,3 +146,16 @@ def test_the_loop_gets_turns_within_one_large_batch(store):
     for work in (cc.aput(watched()), read(cc.open(cc.put(items)))):
         began, ended = [False], [False]
         assert asyncio.run(turns_during(work)) >= 5
+
+
+def test_cancelling_the_clean_up_still_closes_the_generator(cc, store):
+    def refuse(key):
+        raise StoreMisconfigured("denied")
+
+    lines, gate = (n for n in range(10**6)), threading.Event()
+    store.before |= {"put": refuse, "delete": lambda _: gate.wait()}
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(asyncio.wait_for(cc.aput(lines), 0.5))
+    gate.set()
+    with pytest.raises(InvalidItem, match="finished"):
+        cc.put(lines)

@@ -1,12 +1,21 @@
 """One large str, bytes or file."""
 
+import asyncio
 import io
 import json
 import random
 
 import pytest
 
-from claimcheck import ClaimCheck, InvalidItem, InvalidTicket, Limits, PayloadMissing, TooLarge
+from claimcheck import (
+    ClaimCheck,
+    InvalidItem,
+    InvalidTicket,
+    Limits,
+    PayloadMissing,
+    StoreMisconfigured,
+    TooLarge,
+)
 from tests.support.stores import blob_key, keys_in
 
 NOISE = random.Random(0).randbytes(9 << 20)
@@ -96,3 +105,23 @@ def test_restore_has_a_limit_that_stream_has_not(cc, store):
     with pytest.raises(TooLarge, match="max_restore_bytes"):
         reader.restore(message)
     assert reader.stream(message).read() == NOISE
+
+
+@pytest.mark.parametrize(
+    "offload", [ClaimCheck.offload, lambda *a: asyncio.run(ClaimCheck.aoffload(*a))]
+)
+def test_a_retry_cannot_send_just_the_rest_of_a_file(cc, store, offload):
+    def refuse(key):
+        raise StoreMisconfigured("denied")
+
+    file, pipe, store.before["put"] = io.BytesIO(NOISE), Trickle(NOISE), refuse
+    file.seek(3)
+    for body in (file, pipe):
+        with pytest.raises(StoreMisconfigured):
+            offload(cc, body)
+    del store.before["put"]
+    assert cc.restore(offload(cc, file)) == NOISE[3:]
+    with pytest.raises(InvalidItem, match="read to its end"):
+        offload(cc, file)
+    with pytest.raises(InvalidItem, match="open it again"):
+        offload(cc, pipe)

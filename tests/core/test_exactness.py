@@ -223,6 +223,6 @@ def test_keys_that_would_take_quadratic_time_to_read_are_refused(cc):
 def test_a_path_leaves_out_keys_that_may_be_data(cc, key):
     with pytest.raises(InvalidItem, match=r"at \['totals'\]\[value 0\] has") as written:
         cc.put([{"totals": {key: object()}}])
-    with pytest.raises(InvalidItem, match=r"'totals\.\*'") as read:
+    with pytest.raises(InvalidItem, match=r"'\*\.\*'") as read:
         list(cc.open(cc.put([{"totals": {key: "x"}}]), dict[str, dict[object, int]]))
     assert str(key) not in f"{written.value} {read.value}"

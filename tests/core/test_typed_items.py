@@ -10,11 +10,13 @@ from functools import cached_property
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
 
 from claimcheck import InvalidItem
 
@@ -199,7 +201,50 @@ def changed(record, **values):
     return record
 
 
+@dataclasses.dataclass
+class Taxed:
+    net: int
+    rate: dataclasses.InitVar[int] = 1
+
+    def __post_init__(self, rate):
+        self.gross = self.net * rate
+
+
+@dataclasses.dataclass
+class Amounts:
+    total: float
+    parts: list[float]
+
+
+class Named(TypedDict):
+    name: str
+
+
+@dataclasses.dataclass
+class Labelled:
+    label: Named
+
+
+class Shade(str, enum.Enum):
+    RED = "red"
+
+
+class Painted(BaseModel):
+    shade: Shade | str
+
+
+class Stamped(BaseModel):
+    at: Annotated[datetime, pydantic.PlainSerializer(datetime.isoformat)]
+
+
+class Country(BaseModel):
+    code: Annotated[str, AfterValidator(lambda name: {"Hush": "hush"}[name])]
+
+
 LOSSY = [
+    *(Taxed(10, 3), changed(Amounts(1.0, []), note="x"), Labelled({"name": "a", "more": 1})),
+    *(Painted(shade=Shade.RED), Country(code="Hush"), changed(Part(name="a"), name=None)),
+    Stamped(at=datetime(2027, 1, 3, tzinfo=ZoneInfo("Europe/Berlin"))),
     *(Excluded(token="hush"), changed(Private(), _state=1), changed(Derives(), total=5)),
     *(Holder(part=Derived(name="a", weight=1)), Either(part=Twin(name="a"))),
     *(Cents(amount=1), Rounded(amount=1.25), Box(content=Part(name="a"))),
@@ -216,7 +261,7 @@ def test_a_record_that_would_change_is_refused(cc, item):
 
 def test_a_bytearray_inside_a_record_is_refused(cc):
     with pytest.raises(InvalidItem, match="bytearray"):
-        cc.put([Parcel(date(2027, 1, 3), [bytearray(1)])])
+        cc.put([Box(content=[bytearray(1)])])
 
 
 def test_a_record_cannot_be_a_set_member(cc):
@@ -277,3 +322,50 @@ def test_a_validator_that_changes_its_own_output_runs_once(cc):
 def test_a_subclass_of_the_declared_type_is_refused(cc):
     with pytest.raises(InvalidItem, match="subclass"):
         cc.put([Derived(name="a", weight=1)], item_type=Base)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [Amounts(Decimal("0.1"), [1.0]), Amounts(1.0, [Decimal("0.1")]), Amounts(2**60 + 1, [1.0])],
+)
+def test_a_value_of_another_type_than_declared_is_found_among_sound_ones(cc, odd):
+    sound = [Amounts(1.0, [1.0]), Amounts(1, [1.0])] * 2
+    assert list(cc.open(cc.put(sound), Amounts)) == sound
+    with pytest.raises(InvalidItem, match="item 4"):
+        cc.put([*sound, odd])
+
+
+def test_only_an_invalid_default_is_left_out(cc):
+    class Price(BaseModel):
+        currency: str = "EUR"
+        note: str = None
+
+    assert list(cc.open(cc.put([Price(), Price()]))) == [{"currency": "EUR"}] * 2
+
+
+def test_validation_at_the_producer_leaves_a_model_alone(cc):
+    class Visited(BaseModel):
+        visits: int
+
+        @pydantic.model_validator(mode="after")
+        def count(self):
+            self.visits += 1
+            return self
+
+    model = Visited(visits=0)
+    with pytest.raises(InvalidItem):
+        cc.put([model], item_type=Visited)
+    assert model.visits == 1
+
+
+def test_a_validator_that_rejects_its_own_output_runs_once(cc):
+    tags = Annotated[list[str], pydantic.BeforeValidator(lambda text: text.split(","))]
+    assert list(cc.open(cc.put(["a,b"], item_type=tags), tags)) == [["a", "b"]]
+
+
+def test_a_default_that_differs_each_time_is_no_key_conflict(cc):
+    class Fresh(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+
+    first, again = (cc.put([{}], item_type=Fresh, idempotency_key="k") for _ in range(2))
+    assert again == first

@@ -80,7 +80,8 @@ def _syntax_fault(reason: str, text: str, at: int) -> str:
         return "has a comment, which JSON does not allow; remove it"
     if text.startswith("```", at):
         return "has a Markdown code fence; remove it"
-    if text[:at].rstrip(_BLANK).endswith(",") and text[at : at + 1] in ("]", "}"):
+    after_comma = text[:at].rstrip(_BLANK).endswith(",") and text[at : at + 1] in ("]", "}")
+    if after_comma or "trailing comma" in reason:  # Python 3.13 points at the comma instead
         return "has a comma before a closing bracket, which JSON does not allow; remove it"
     if text[at:].strip(_BLANK) == ",":
         return "ends with a comma; remove it"

@@ -52,8 +52,9 @@ def test_a_handler_three_times_as_slow_as_the_lease_runs_once(broker, cc):
     with broker.consuming(cc, handle), broker.consuming(cc, handle):
         broker.producer(cc)(ITEMS)
         wait_until(lambda: done)
+        # Before either stops: Kafka's mock refuses commits while a member leaves the group.
+        assert wait_until(lambda: broker.backlog() == 0)
     assert (attempts, done) == ([1], [ITEMS])
-    assert wait_until(lambda: broker.backlog() == 0)
 
 
 def test_a_message_comes_again_whole_after_kill_9(broker, tmp_path):

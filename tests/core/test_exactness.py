@@ -90,7 +90,10 @@ def test_anything_else_is_refused_by_index_path_and_type(cc, store, value, wrap)
 def test_the_packers_own_types_are_refused():
     program = """if True:
         import claimcheck, ormsgpack, pytest
-        for value in ormsgpack.Ext(3, b"x"), ormsgpack.Fragment(b"\\x01"):
+        values = [ormsgpack.Ext(3, b"x")]
+        if hasattr(ormsgpack, "Fragment"):  # since 1.13
+            values.append(ormsgpack.Fragment(b"\\x01"))
+        for value in values:
             with pytest.raises(claimcheck.InvalidItem, match="item 1"):
                 claimcheck.ClaimCheck("memory://").put([0, {"a": (value,)}])
     """

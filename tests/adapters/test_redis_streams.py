@@ -10,11 +10,12 @@ from tests.support.servers import wait_until
 ITEMS = list(range(35))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"protocol": 2}, {"protocol": 3}, {"legacy_responses": False}, {"decode_responses": True}],
-    ids=str,
-)
+SETTINGS = [{}, {"protocol": 2}, {"protocol": 3}, {"decode_responses": True}]
+if redis.VERSION >= (8,):
+    SETTINGS.append({"legacy_responses": False})
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
 def test_bad_entries_move_to_the_dead_letter_stream_with_any_client(stream, cc, settings):
     plain, dead, seen = stream.client, f"{stream.name}-dead", []
     bad = [{b"ticket": b"\xff", b"tag": b"kept"}, {b"other": b"field"}]

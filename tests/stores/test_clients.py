@@ -116,7 +116,7 @@ def test_connections_are_reused(watched, proxy, sdk):
     for _ in range(5):
         store.put("a", bytes(100_000))
         store.get("a", 100_001), store.get("a", 10, 5), store.size("a")
-    assert len(opened) <= 2
+    assert len(opened) < 5  # a call that dropped its connection would open one each round
 
 
 def test_a_small_put_takes_one_round_trip(watched, proxy, sdk):

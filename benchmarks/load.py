@@ -143,7 +143,7 @@ def fairness(bucket, fraction):
 def series(bucket, fraction):
     """100,000 payloads in a row, and the cost of a sweep beside the first 1,000 and beside all."""
     total, expired, figures = int(100_000 * fraction), int(1000 * fraction), {}
-    store = MinioStore(bucket.minio(http_client=PoolManager(maxsize=32)), bucket.name)
+    store = MinioStore(bucket.minio(http_client=PoolManager(maxsize=40)), bucket.name)
 
     def count_sweep(live):
         fill(store, payload_keys(expired, -1))

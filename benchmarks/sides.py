@@ -185,7 +185,7 @@ def floor(items, shape):
     """Seconds for our bare encode plus decode: no compression, digest, store or queue."""
     cc = ClaimCheck("memory://")
     validate = OrderLine.__pydantic_validator__.validate_python if shape == "models" else None
-    start, batcher, source = time.perf_counter(), Batcher(5000, cc.limits), iter(items)
+    start, batcher, source = time.perf_counter(), Batcher(10_000, cc.limits), iter(items)
     while not batcher.ended:
         batch = batcher.take(source) or (batcher.ended and batcher.close())
         for run in decode_batch(bytes(batch.raw), batch.size, cc.limits) if batch else ():

@@ -9,13 +9,12 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
-from .batching import Batch
+from .batching import BATCH_BYTES, Batch
 from .errors import InvalidItem
-from .limits import MIB, Limits
+from .limits import Limits
 from .sources import Source
 from .steps import Steps
 
-_BODY_BATCH_BYTES = 4 * MIB
 _partly_read: WeakSet[Any] = WeakSet()
 """Files that cannot seek, and that a failed offload has taken bytes from."""
 
@@ -25,7 +24,7 @@ class Body(Source):
 
     def __init__(self, body: Any, limits: Limits, awaits: bool) -> None:
         self.kind = "text" if isinstance(body, str) else "bytes"
-        self._size = min(_BODY_BATCH_BYTES, limits.max_batch_bytes)
+        self._size = min(BATCH_BYTES, limits.max_batch_bytes)
         self._in_thread = awaits and hasattr(body, "read")
         self._pieces = _exact_pieces(_pieces(body, self._size), self._size)
         self._ahead: list[Any] = []

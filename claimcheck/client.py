@@ -40,7 +40,7 @@ class ClaimCheck:
         batch_size: int = 10_000,
         max_message_bytes: int = 65_536,
         inline: bool = True,
-        concurrency: int = 8,
+        concurrency: int = 10,
         timeout: timedelta | str = "60s",
         limits: Limits = DEFAULT_LIMITS,
         lifecycle: bool = True,

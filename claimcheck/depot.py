@@ -20,6 +20,9 @@ from .steps import Steps, result_of
 from .stores.base import Store, request_deadline
 
 T = TypeVar("T")
+ITEM_BYTES_IN_FLIGHT = 16 * MIB
+BODY_BYTES_IN_FLIGHT = 81 * MIB  # ten blobs, with their frames
+"""Items wait for the codec, but a body only for the link, which takes many connections to fill."""
 _ATTEMPTS = 5
 _BYTES_PER_TIMEOUT = 4 * MIB
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone

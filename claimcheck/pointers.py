@@ -23,7 +23,7 @@ from .steps import Steps, Stream
 from .telemetry import Operation
 from .upload import Upload
 
-_PART_BYTES = 4 * MIB
+_PART_BYTES = 8 * MIB
 
 
 def key_of(depot: Depot, pointer: Pointer) -> str:
@@ -61,7 +61,8 @@ def read(depot: Depot, key: str, limit: str) -> Stream[bytes]:
             operation.raw_bytes = size = yield from depot.call(partial(depot.store.size, key))
             depot.limits.check(limit, size, "the size of the body behind the AWS pointer")
             parts = (range(at, min(at + _PART_BYTES, size)) for at in range(0, size, _PART_BYTES))
-            yield from in_order(depot, ((part, len(part)) for part in parts), fetch, hand_on)
+            jobs = ((part, len(part)) for part in parts)
+            yield from in_order(depot, jobs, fetch, hand_on, "text")
     except PayloadMissing as error:
         raise PayloadMissing(
             f"{error}; AWS's clients may delete a body with its message, so send it again"

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from . import blobs, keys
-from .depot import Depot, retrying
+from .depot import BODY_BYTES_IN_FLIGHT, ITEM_BYTES_IN_FLIGHT, Depot, retrying
 from .encryption import cipher_for
 from .errors import (
     PayloadExpired,
@@ -19,7 +19,6 @@ from .errors import (
     naming,
     quoted,
 )
-from .limits import MIB
 from .pool import Lane, Task
 from .steps import Out, Steps, Stream, collect, result_of
 from .telemetry import Operation, failures
@@ -28,7 +27,6 @@ from .ticket import Blob, Ticket
 T = TypeVar("T")
 U = TypeVar("U")
 V = TypeVar("V")
-_PREFETCH_BYTES = 16 * MIB
 _SAME_READS_FOR_CORRUPT = 3
 _MOST_READS = 8
 
@@ -38,6 +36,7 @@ def in_order(
     jobs: Iterable[tuple[U, int]],
     work: Callable[[Lane, U], T],
     use: Callable[[U, T], Stream[V]],
+    kind: str = "items",
 ) -> Stream[V]:
     """Run `work` on the pool for each job and its size in bytes, ahead of `use`."""
     lane, held = depot.lane(), 0
@@ -51,7 +50,9 @@ def in_order(
 
     try:
         for job, size in jobs:
-            while ahead and (len(ahead) >= depot.concurrency or held + size > _budget(len(ahead))):
+            while ahead and (
+                len(ahead) >= depot.concurrency or held + size > _budget(kind, len(ahead))
+            ):
                 yield from use_next()
             ahead.append((job, size, depot.submit(lane, partial(work, lane, job), size)))
             held += size
@@ -61,9 +62,11 @@ def in_order(
         lane.close()
 
 
-def _budget(blobs_ahead: int) -> int:
-    """A few large blobs keep a link busy; only small ones need many in flight."""
-    return _PREFETCH_BYTES if blobs_ahead < 4 else _PREFETCH_BYTES // 4
+def _budget(kind: str, blobs_ahead: int) -> int:
+    if kind != "items":
+        return BODY_BYTES_IN_FLIGHT
+    # A few large blobs keep the decoder busy; only small ones need many in flight.
+    return ITEM_BYTES_IN_FLIGHT if blobs_ahead < 4 else ITEM_BYTES_IN_FLIGHT // 4
 
 
 def place_of(ticket: Ticket, name: str) -> str:
@@ -150,7 +153,7 @@ def read(
                 yield from unpack(blob, ticket.data)
         else:
             jobs = ((blob, blob.stored_bytes) for blob in wanted)
-            yield from in_order(depot, jobs, partial(_download, depot, ticket), unpack)
+            yield from in_order(depot, jobs, partial(_download, depot, ticket), unpack, ticket.kind)
 
 
 def verify(depot: Depot, ticket: Ticket) -> Steps[None]:

@@ -14,18 +14,16 @@ from msgspec.structs import replace
 
 from . import blobs, keys
 from .batching import Batch
-from .depot import Depot, retrying
+from .depot import BODY_BYTES_IN_FLIGHT, ITEM_BYTES_IN_FLIGHT, Depot, retrying
 from .encryption import Cipher, cipher_for
 from .errors import PayloadExpired, TooLarge, naming
 from .lifecycle import RuleKeeper
-from .limits import MIB
 from .pool import Lane, Task
 from .steps import Steps, Wait, result_of
 from .stores.base import Receipt
 from .ticket import Blob, Ticket
 
 DELETES_PER_REQUEST = 1000
-_BYTES_IN_FLIGHT = 16 * MIB
 _CLEANUP_PATIENCE = 5.0
 _SHORTEST_ENTRY = 80
 
@@ -37,7 +35,7 @@ class _Flight:
 
 
 class Upload:
-    def __init__(self, depot: Depot, ttl: timedelta) -> None:
+    def __init__(self, depot: Depot, ttl: timedelta, kind: str = "items") -> None:
         self.depot = depot
         self.ttl = ttl
         self.created, self.expires = keys.lifespan(ttl)
@@ -45,6 +43,7 @@ class Upload:
         self.names: list[str] = []
         """What `undo` deletes."""
         self._flights: deque[_Flight] = deque()
+        self._most_bytes = ITEM_BYTES_IN_FLIGHT if kind == "items" else BODY_BYTES_IN_FLIGHT
 
     @cached_property
     def folder(self) -> str:
@@ -96,7 +95,7 @@ class Upload:
 
     def _has_room(self, flight: _Flight) -> bool:
         held = sum(other.held_bytes for other in self._flights) + flight.held_bytes
-        return len(self._flights) < self.depot.concurrency and held <= _BYTES_IN_FLIGHT
+        return len(self._flights) < self.depot.concurrency and held <= self._most_bytes
 
     def _land(self) -> Steps[None]:
         blob = yield from result_of(self._flights[0].task)

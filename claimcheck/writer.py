@@ -76,7 +76,7 @@ class _Writer:
     def __init__(
         self, depot: Depot, source: Source, header: dict[str, Any], budget: int, tally: Operation
     ) -> None:
-        self.upload = Upload(depot, depot.ttl)
+        self.upload = Upload(depot, depot.ttl, source.kind)
         self._depot = depot
         self._source = source
         self._header = header

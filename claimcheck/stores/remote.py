@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import time
 from abc import abstractmethod
@@ -109,10 +110,9 @@ def clean_bucket(bucket: str) -> str:
 
 def read_body(read_some: Callable[[int], bytes], most: int) -> bytes:
     """Read piece by piece, since a dripping body never times out."""
-    pieces, deadline = [], request_deadline.get()
+    body, deadline = io.BytesIO(), request_deadline.get()
     while most > 0 and (piece := read_some(min(most, 1 << 18))):
-        pieces.append(piece[:most])
-        most -= len(piece)
+        most -= body.write(piece[:most])
         if time.monotonic() > deadline:
             raise StoreUnavailable("the store sent a blob too slowly; try again later")
-    return b"".join(pieces)
+    return body.getvalue()

@@ -145,7 +145,7 @@ def test_every_spelling_of_a_pointer_is_followed(cc, bucket, spell):
 
 
 def test_a_body_of_several_parts_arrives_whole(cc, bucket):
-    text = "".join(f"{n}箱" for n in range(1_000_000))
+    text = "".join(f"{n}箱" for n in range(2_000_000))
     assert cc.restore(pointer(bucket.name, stored(bucket, text.encode()))) == text
 
 

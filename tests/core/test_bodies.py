@@ -4,6 +4,8 @@ import asyncio
 import io
 import json
 import random
+import threading
+import time
 
 import pytest
 
@@ -16,9 +18,10 @@ from claimcheck import (
     StoreMisconfigured,
     TooLarge,
 )
+from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
 
-NOISE = random.Random(0).randbytes(9 << 20)
+NOISE = random.Random(0).randbytes(17 << 20)
 
 
 @pytest.fixture
@@ -33,7 +36,7 @@ def test_a_body_that_fits_passes_unchanged(cc, store, body):
     assert store.calls == []
 
 
-LARGE = ["é" * 501, "箱" * 3_000_000, "\ud800", NOISE, NOISE[: 8 << 20], NOISE[:1001]]
+LARGE = ["é" * 501, "箱" * 3_000_000, "\ud800", NOISE, NOISE[: 16 << 20], NOISE[:1001]]
 
 
 @pytest.mark.parametrize("body", LARGE, ids=len)
@@ -73,6 +76,16 @@ def test_a_stream_is_lazy_and_reads_like_a_file(cc, store):
     with cc.stream(cc.offload(text)) as file:
         assert store.called("get") == []
         assert list(io.TextIOWrapper(file, "utf-8")) == text.splitlines(keepends=True)
+
+
+def test_a_body_moves_over_many_connections_but_within_a_byte_budget(store):
+    cc, all_under_way = ClaimCheck(store, concurrency=30), threading.Barrier(10, timeout=30)
+    store.before["put"] = lambda key: all_under_way.wait()
+    with cc.stream(cc.offload(NOISE[: 8 << 20] * 20)) as file:
+        file.read(1)
+        wait_until(lambda: len(store.called("get")) >= 10)
+        time.sleep(0.1)
+        assert len(store.called("get")) == 10
 
 
 def test_a_failed_stream_never_looks_finished(cc, store):

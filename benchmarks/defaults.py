@@ -8,7 +8,7 @@ from benchmarks.rig import Pair, rig, table
 SETTINGS = [
     {},
     *({"batch_size": size} for size in (2_000, 5_000, 20_000)),
-    *({"concurrency": count} for count in (4, 16)),
+    *({"concurrency": count} for count in (4, 20)),
     *({"level": level} for level in (-3, 3)),
 ]
 

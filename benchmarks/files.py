@@ -90,7 +90,7 @@ def _compare(bucket, folder, content):
 
         idle = [process.submit(_idle, bucket).result() for process in sides.values()]
         each("warm-up")
-        we, they = map(median, zip(*(each(content) for _ in range(3)), strict=True))
+        we, they = map(median, zip(*(each(content) for _ in range(5)), strict=True))
         peaks = [process.submit(memory_mib, "VmHWM").result() for process in sides.values()]
     memory = (f"{peak - before:.0f}" for peak, before in zip(peaks, idle, strict=True))
     return f"{we:.1f}", f"{they:.1f}", f"{they / we:.2f}x", *memory

@@ -1,5 +1,6 @@
 """Fixed costs: ten items inside the ticket, and the time to import."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import time
 from statistics import median
 from timeit import timeit
 
+import claimcheck
 from benchmarks import shapes
 from benchmarks.rig import own_process, table
 from claimcheck import ClaimCheck
@@ -34,6 +36,7 @@ def main():
             ours, plain = process.submit(_inline, shape).result()
         rows.append((f"10 {shape}", *(f"{us:.0f}" for us in (ours, plain, 3 * plain + 50))))
     table(("Items", "claimcheck, µs", "`json`, µs", "Target, µs"), *rows)
+    compileall.compile_dir(claimcheck.__path__[0], quiet=1)  # as pip has done for boto3
     modules = ("sys", "claimcheck", "boto3")
     rounds = [list(map(_import_seconds, modules)) for _ in range(11)]
     bare, *others = map(median, zip(*rounds, strict=True))

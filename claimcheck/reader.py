@@ -27,6 +27,7 @@ from .ticket import Blob, Ticket
 T = TypeVar("T")
 U = TypeVar("U")
 V = TypeVar("V")
+_FIRST_DEPTH = 4
 _SAME_READS_FOR_CORRUPT = 3
 _MOST_READS = 8
 
@@ -38,21 +39,28 @@ def in_order(
     use: Callable[[U, T], Stream[V]],
     kind: str = "items",
 ) -> Stream[V]:
-    """Run `work` on the pool for each job and its size in bytes, ahead of `use`."""
-    lane, held = depot.lane(), 0
+    """Run `work` on the pool for each job and its size in bytes, ahead of `use`.
+
+    Each thread that fetches keeps some memory, so items start with few requests in flight, and
+    get one more whenever `use` has had to wait.
+    """
+    lane, held, used = depot.lane(), 0, 0
     ahead: deque[tuple[U, int, Task[T]]] = deque()
+    depth, budget = depot.concurrency, BODY_BYTES_IN_FLIGHT
+    if kind == "items":
+        depth, budget = min(depth, _FIRST_DEPTH), ITEM_BYTES_IN_FLIGHT
 
     def use_next() -> Stream[V]:
-        nonlocal held
+        nonlocal held, used, depth
         job, size, task = ahead.popleft()
-        held -= size
+        if used and not task.done():
+            depth = min(depth + 1, depot.concurrency)
+        held, used = held - size, used + 1
         yield from use(job, (yield from result_of(task)))
 
     try:
         for job, size in jobs:
-            while ahead and (
-                len(ahead) >= depot.concurrency or held + size > _budget(kind, len(ahead))
-            ):
+            while ahead and (len(ahead) >= depth or held + size > budget):
                 yield from use_next()
             ahead.append((job, size, depot.submit(lane, partial(work, lane, job), size)))
             held += size
@@ -60,13 +68,6 @@ def in_order(
             yield from use_next()
     finally:
         lane.close()
-
-
-def _budget(kind: str, blobs_ahead: int) -> int:
-    if kind != "items":
-        return BODY_BYTES_IN_FLIGHT
-    # A few large blobs keep the decoder busy; only small ones need many in flight.
-    return ITEM_BYTES_IN_FLIGHT if blobs_ahead < 4 else ITEM_BYTES_IN_FLIGHT // 4
 
 
 def place_of(ticket: Ticket, name: str) -> str:

@@ -74,6 +74,23 @@ def test_fetching_runs_ahead_within_bounds_and_stops_when_abandoned(store):
     assert len(store.called("get")) <= 6
 
 
+def test_fetching_runs_further_ahead_only_for_a_reader_that_waits(store):
+    cc = ClaimCheck(store, batch_size=1)
+    ticket = cc.put(range(100))
+
+    def lead(after, pause):
+        store.calls.clear()
+        items = iter(cc.open(ticket))
+        for _ in islice(items, after):
+            time.sleep(pause)
+        time.sleep(0.2)
+        return len(store.called("get")) - after
+
+    assert lead(after=10, pause=0.05) <= 4
+    store.before["get"] = lambda key: time.sleep(0.05)
+    assert lead(after=80, pause=0) == 9
+
+
 def test_prefetch_keeps_to_a_byte_budget(store):
     cc = ClaimCheck(store)
     items = iter(cc.open(cc.put([os.urandom(7 << 20)] * 8)))

@@ -10,7 +10,7 @@ import zstandard
 from pydantic import TypeAdapter
 
 from benchmarks.shapes import ITEM_TYPES, OrderLine
-from claimcheck import ClaimCheck, Encryption
+from claimcheck import ClaimCheck, Encryption, Limits
 from claimcheck.batching import Batcher
 from claimcheck.codec import frames
 from claimcheck.codec.decoder import decode_batch
@@ -181,14 +181,20 @@ SIDES = {
 }
 
 
+def batches_of(items):
+    """The items encoded, as the defaults cut them."""
+    batcher, source = Batcher(10_000, Limits()), iter(items)
+    while not batcher.ended:
+        if batch := batcher.take(source) or (batcher.ended and batcher.close()):
+            yield batch
+
+
 def floor(items, shape):
     """Seconds for our bare encode plus decode: no compression, digest, store or queue."""
-    cc = ClaimCheck("memory://")
     validate = OrderLine.__pydantic_validator__.validate_python if shape == "models" else None
-    start, batcher, source = time.perf_counter(), Batcher(10_000, cc.limits), iter(items)
-    while not batcher.ended:
-        batch = batcher.take(source) or (batcher.ended and batcher.close())
-        for run in decode_batch(bytes(batch.raw), batch.size, cc.limits) if batch else ():
+    start = time.perf_counter()
+    for batch in batches_of(items):
+        for run in decode_batch(bytes(batch.raw), batch.size, Limits()):
             if validate:
                 list(map(validate, run))
     return time.perf_counter() - start

@@ -177,7 +177,7 @@ class ClaimCheck:
         return io.BufferedReader(bodies.PartsFile(steps.stream(parts)), 1 << 16)
 
     def astream(self, message: Message) -> AsyncGenerator[bytes, None]:
-        """What was offloaded, as parts of a few MiB."""
+        """What was offloaded, as parts of up to 8 MiB."""
         return steps.astream(bodies.parts(self._depot, bodies.find_body(self._depot, message)))
 
     def put_pointer(self, text: str) -> str:

@@ -20,9 +20,8 @@ from .steps import Steps, result_of
 from .stores.base import Store, request_deadline
 
 T = TypeVar("T")
-ITEM_BYTES_IN_FLIGHT = 16 * MIB
-BODY_BYTES_IN_FLIGHT = 81 * MIB  # ten blobs, with their frames
-"""Items wait for the codec, but a body only for the link, which takes many connections to fill."""
+_ITEM_BYTES_IN_FLIGHT = 16 * MIB
+_BODY_BYTES_IN_FLIGHT = 81 * MIB  # ten blobs, with their frames
 _ATTEMPTS = 5
 _BYTES_PER_TIMEOUT = 4 * MIB
 _jitter = random.SystemRandom()  # leaves the caller's seeded generator alone
@@ -102,6 +101,11 @@ class Depot:
             return self.max_message_bytes
         require_count("max_message_bytes", override)
         return min(override, self.max_message_bytes)
+
+
+def bytes_in_flight(kind: str) -> int:
+    """Items wait for the codec; a body only for the link, which takes many connections to fill."""
+    return _ITEM_BYTES_IN_FLIGHT if kind == "items" else _BODY_BYTES_IN_FLIGHT
 
 
 def retrying(lane: Lane, call: Callable[[], T]) -> T:

@@ -6,6 +6,7 @@ import uuid
 from functools import partial
 
 from . import keys
+from .batching import BATCH_BYTES
 from .depot import Depot, retrying
 from .errors import (
     InvalidItem,
@@ -15,15 +16,12 @@ from .errors import (
     StoreUnavailable,
     quoted,
 )
-from .limits import MIB
 from .messages import Pointer
 from .pool import Lane
 from .reader import hand_on, in_order
 from .steps import Steps, Stream
 from .telemetry import Operation
 from .upload import Upload
-
-_PART_BYTES = 8 * MIB
 
 
 def key_of(depot: Depot, pointer: Pointer) -> str:
@@ -60,7 +58,7 @@ def read(depot: Depot, key: str, limit: str) -> Stream[bytes]:
         with Operation("read") as operation:
             operation.raw_bytes = size = yield from depot.call(partial(depot.store.size, key))
             depot.limits.check(limit, size, "the size of the body behind the AWS pointer")
-            parts = (range(at, min(at + _PART_BYTES, size)) for at in range(0, size, _PART_BYTES))
+            parts = (range(at, min(at + BATCH_BYTES, size)) for at in range(0, size, BATCH_BYTES))
             jobs = ((part, len(part)) for part in parts)
             yield from in_order(depot, jobs, fetch, hand_on, "text")
     except PayloadMissing as error:

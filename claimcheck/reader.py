@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from . import blobs, keys
-from .depot import BODY_BYTES_IN_FLIGHT, ITEM_BYTES_IN_FLIGHT, Depot, retrying
+from .depot import Depot, bytes_in_flight, retrying
 from .encryption import cipher_for
 from .errors import (
     PayloadExpired,
@@ -46,9 +46,8 @@ def in_order(
     """
     lane, held, used = depot.lane(), 0, 0
     ahead: deque[tuple[U, int, Task[T]]] = deque()
-    depth, budget = depot.concurrency, BODY_BYTES_IN_FLIGHT
-    if kind == "items":
-        depth, budget = min(depth, _FIRST_DEPTH), ITEM_BYTES_IN_FLIGHT
+    budget = bytes_in_flight(kind)
+    depth = min(depot.concurrency, _FIRST_DEPTH) if kind == "items" else depot.concurrency
 
     def use_next() -> Stream[V]:
         nonlocal held, used, depth

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from . import blobs, keys
 from .batching import Batch
-from .depot import BODY_BYTES_IN_FLIGHT, ITEM_BYTES_IN_FLIGHT, Depot, retrying
+from .depot import Depot, bytes_in_flight, retrying
 from .encryption import Cipher, cipher_for
 from .errors import PayloadExpired, TooLarge, naming
 from .lifecycle import RuleKeeper
@@ -43,7 +43,7 @@ class Upload:
         self.names: list[str] = []
         """What `undo` deletes."""
         self._flights: deque[_Flight] = deque()
-        self._most_bytes = ITEM_BYTES_IN_FLIGHT if kind == "items" else BODY_BYTES_IN_FLIGHT
+        self._most_bytes = bytes_in_flight(kind)
 
     @cached_property
     def folder(self) -> str:

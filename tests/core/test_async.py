@@ -109,7 +109,7 @@ def test_a_cancelled_read_stops_fetching(cc, store):
         asyncio.run(asyncio.wait_for(read(), 0.1))
     gate.set()
     time.sleep(0.1)
-    assert len(store.called("get")) <= 10
+    assert len(store.called("get")) <= 8
 
 
 def test_context_variables_reach_the_workers(cc, store):

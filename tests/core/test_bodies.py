@@ -72,7 +72,7 @@ def test_short_reads_are_not_the_end_of_a_file(cc):
 
 
 def test_a_stream_is_lazy_and_reads_like_a_file(cc, store):
-    text = "".join(f"line {n}\n" for n in range(500_000))
+    text = "".join(f"line {n}\n" for n in range(1_000_000))
     with cc.stream(cc.offload(text)) as file:
         assert store.called("get") == []
         assert list(io.TextIOWrapper(file, "utf-8")) == text.splitlines(keepends=True)

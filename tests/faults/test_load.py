@@ -19,7 +19,7 @@ def test_threads_sockets_and_memory_stay_flat(bucket, scenario):
 def test_payloads_in_a_row_leave_nothing_behind(bucket):
     figures = load.in_own_process(load.series, bucket, 0.01)
     first, last = figures["after 100"], figures["after 1,000"]
-    assert last.threads <= 12 and last.sockets <= first.sockets + 2
+    assert last.threads <= 10 and last.sockets <= first.sockets + 2
     assert last.megabytes <= first.megabytes + 2
     assert figures["requests to sweep 10 beside 10"] == figures["requests to sweep 10 beside 1,000"]
 

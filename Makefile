@@ -14,6 +14,7 @@ lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict claimcheck adapters
+	.venv/bin/lint-imports
 
 bench: .venv/ready
 	.venv/bin/pip install --quiet -e ".[bench]"

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from claimcheck import ClaimCheck, ClaimCheckError
-from claimcheck.telemetry import count
+from claimcheck._telemetry import count
 
 from ._calls import Calls, NeverRan
 from ._delivery import Delivery, handling

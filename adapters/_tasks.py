@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from claimcheck import ClaimCheck, InvalidTicket, Payload, Ticket, TooLarge
-from claimcheck.sending import sending
+from claimcheck._writing.wrap import sending
 
 from ._loop import StoppedShort
 

@@ -10,8 +10,8 @@ from functools import wraps
 from typing import Any
 
 from claimcheck import ClaimCheck, ClaimCheckError
+from claimcheck._writing.wrap import sending
 from claimcheck.errors import needs_extra
-from claimcheck.sending import sending
 
 from ._celery_leases import renewing_leases
 from ._loop import StoppedShort

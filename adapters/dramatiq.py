@@ -14,19 +14,11 @@ from claimcheck import (
     PayloadMissing,
     TooLarge,
 )
+from claimcheck._writing.wrap import sending
 from claimcheck.errors import needs_extra
-from claimcheck.sending import sending
 
 from ._loop import StoppedShort
-from ._tasks import (
-    RABBITMQ_LIMIT,
-    REDIS_LIMIT,
-    Argument,
-    Call,
-    SendsPages,
-    require_room,
-    skip_rest,
-)
+from ._tasks import RABBITMQ_LIMIT, REDIS_LIMIT, Argument, Call, SendsPages, require_room, skip_rest
 
 with needs_extra("dramatiq", "dramatiq"):
     import dramatiq

@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import TypeAdapter
 
 from claimcheck import ClaimCheck
+from claimcheck._telemetry import Operation
 from claimcheck.guards import Truncate, route, watch
-from claimcheck.telemetry import Operation
 
 
 def microseconds(work):

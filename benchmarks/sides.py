@@ -11,9 +11,9 @@ from pydantic import TypeAdapter
 
 from benchmarks.shapes import ITEM_TYPES, OrderLine
 from claimcheck import ClaimCheck, Encryption, Limits
-from claimcheck.batching import Batcher
-from claimcheck.codec import frames
-from claimcheck.codec.decoder import decode_batch
+from claimcheck._codec.decoder import decode_batch
+from claimcheck._format import compression as frames
+from claimcheck._format.batching import Batcher
 from claimcheck.stores import S3Store
 from tests.support.servers import aws_client
 

@@ -7,9 +7,9 @@ from benchmarks import shapes
 from benchmarks.rig import table
 from benchmarks.sides import batches_of
 from claimcheck import Limits
-from claimcheck.codec import frames
-from claimcheck.codec.decoder import decode_batch
-from claimcheck.codec.validation import validated
+from claimcheck._codec.decoder import decode_batch
+from claimcheck._codec.validate_on_read import validated
+from claimcheck._format import compression as frames
 
 SIZE = 300_000
 

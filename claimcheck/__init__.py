@@ -1,8 +1,14 @@
 """Send lists too big for a message queue, and read them back lazily."""
 
-from .client import ClaimCheck
-from .contents import Place
-from .encryption import Encryption
+from ._client import ClaimCheck
+from ._format.encryption import Encryption
+from ._format.ticket import Ticket
+from ._ledger.ledger import Ledger, Processed, Progress
+from ._limits import Limits
+from ._reading.items import Place
+from ._reading.payload import Payload
+from ._upkeep.sweep import Swept
+from ._writing.wrap import Sent
 from .errors import (
     ClaimCheckError,
     InvalidItem,
@@ -16,12 +22,6 @@ from .errors import (
     TooLarge,
     UnsupportedTicket,
 )
-from .ledger import Ledger, Processed, Progress
-from .limits import Limits
-from .payload import Payload
-from .sending import Sent
-from .sweep import Swept
-from .ticket import Ticket
 
 __all__ = [
     "ClaimCheck",

@@ -25,8 +25,8 @@ from itertools import count, islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+from ._limits import require_count
 from .errors import ClaimCheckError
-from .limits import require_count
 
 __all__ = ["MapFailed", "amap_batches", "map_batches"]
 

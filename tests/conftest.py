@@ -6,6 +6,7 @@ from claimcheck import ClaimCheck
 from tests.support import servers
 from tests.support.stores import SpyStore
 
+pytest_plugins = ["tests.support.telemetry"]
 servers.isolate_environment()
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from ..client import ClaimCheck
+from .._client import ClaimCheck
 from . import options
 from .output import counted, print_json, print_table, progress, size
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import click
 
-from .. import keys
+from .._expiry.keeper import RuleKeeper
+from .._format import layout
 from ..errors import ClaimCheckError, PayloadMissing, StoreMisconfigured, quoted
-from ..lifecycle import RuleKeeper
 from ..stores import Store
 from . import options
 from .lifecycle import apply_command, coverage_of, no_rules
@@ -65,11 +65,11 @@ def _attempt(check: str, run: Callable[[], tuple[str, str]], on_error: str = FAI
 
 def _access(store: Store, ttl: timedelta) -> Iterator[Finding]:
     # Under a name that `sweep` knows, in case the delete is refused.
-    key = f"{keys.new_folder(ttl, keys.now() + _PROBE_LIFE)}/{keys.PROBE}"
-    content = keys.random_id().encode()
+    key = f"{layout.new_folder(ttl, layout.now() + _PROBE_LIFE)}/{layout.PROBE}"
+    content = layout.random_id().encode()
 
     def write() -> tuple[str, str]:
-        RuleKeeper(store, ttl, False).check(store.put(key, content), keys.now() + ttl)
+        RuleKeeper(store, ttl, False).check(store.put(key, content), layout.now() + ttl)
         return OK, f"stored an object in {store.url}"
 
     def read() -> tuple[str, str]:
@@ -133,7 +133,7 @@ def _rules(store: Store, ttl: timedelta) -> Iterator[Finding]:
 def _clock(store: Store) -> tuple[str, str]:
     if type(store).now is Store.now:
         return OK, "the store has no clock of its own to compare with"
-    before, theirs, after = keys.now(), store.now(), keys.now()
+    before, theirs, after = layout.now(), store.now(), layout.now()
     skew = max(before - theirs, theirs - after, timedelta(0))
     if skew <= _NOTABLE_SKEW:
         return OK, f"within {duration(_NOTABLE_SKEW)} of the store's"

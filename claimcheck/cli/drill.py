@@ -12,10 +12,10 @@ from typing import Any
 
 import click
 
-from .. import keys
-from ..client import ClaimCheck
-from ..limits import MIB
-from ..ticket import Ticket
+from .._client import ClaimCheck
+from .._format import layout
+from .._format.ticket import Ticket
+from .._limits import MIB
 from . import options
 from .output import progress
 
@@ -59,7 +59,7 @@ class _Drill:
 
     def missing_blob(self) -> Ticket:
         ticket = self.put(self.copies(2 * self.batch_size))
-        if self.cc.store.delete([f"{ticket.folder}/{keys.blob_name(ticket.span - 1)}"]):
+        if self.cc.store.delete([f"{ticket.folder}/{layout.blob_name(ticket.span - 1)}"]):
             raise click.ClickException("missing-blob needs the permission to delete; allow it")
         return ticket
 

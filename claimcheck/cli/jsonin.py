@@ -14,8 +14,8 @@ from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import IO, Any
 
+from .._limits import MIB
 from ..errors import InvalidItem
-from ..limits import MIB
 
 MOST_CHARACTERS = 128 * MIB
 _CHUNK = MIB // 4

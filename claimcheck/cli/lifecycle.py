@@ -8,9 +8,10 @@ from datetime import timedelta
 
 import click
 
-from .. import keys, rules
-from ..client import ClaimCheck
-from ..rules import Rule
+from .._client import ClaimCheck
+from .._expiry import rules
+from .._expiry.rules import Rule
+from .._format import layout
 from ..stores import Store
 from . import options
 from .output import counted, print_json, print_table
@@ -32,11 +33,11 @@ class Coverage:
 def coverage_of(store: Store, ttl: timedelta) -> Coverage:
     current, versioned = store.read_rules(), store.versioned()
     found = rules.parse(current.xml if current else None)
-    folder = store.prefix + keys.ttl_folder(ttl)
+    folder = store.prefix + layout.ttl_folder(ttl)
     return Coverage(
         folder=folder,
         rules=found,
-        early=[rule for rule in found if rule.deletes_early(folder, ttl, keys.now())],
+        early=[rule for rule in found if rule.deletes_early(folder, ttl, layout.now())],
         versioned=versioned,
         expires=rules.is_covered(found, folder, ttl, versioned=False),
         covered=rules.is_covered(found, folder, ttl, versioned),
@@ -44,7 +45,7 @@ def coverage_of(store: Store, ttl: timedelta) -> Coverage:
 
 
 def apply_command(store: Store, ttl: timedelta) -> str:
-    return f"`claimcheck lifecycle apply {shlex.quote(store.url)} --ttl {keys.whole_days(ttl)}d`"
+    return f"`claimcheck lifecycle apply {shlex.quote(store.url)} --ttl {layout.whole_days(ttl)}d`"
 
 
 def no_rules(store: Store) -> str:
@@ -118,7 +119,7 @@ def _effect(rule: Rule, found: Coverage) -> str:
 def apply(url: str, ttl: timedelta, as_json: bool) -> None:
     """Add the rule unless one covers the TTL. Other rules stay as they are."""
     cc = _connect(url, ttl)
-    added, folder = cc.ensure_lifecycle(), cc.store.prefix + keys.ttl_folder(ttl)
+    added, folder = cc.ensure_lifecycle(), cc.store.prefix + layout.ttl_folder(ttl)
     if as_json:
         print_json({"folder": folder, "added": added})
     else:

@@ -7,8 +7,8 @@ import os
 
 import click
 
+from .._limits import Limits
 from ..errors import InvalidTicket
-from ..limits import Limits
 
 
 def read_message(argument: str) -> str:

@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlsplit
 
 import click
 
-from .. import keys
-from ..client import ClaimCheck
-from ..encryption import Encryption
+from .._client import ClaimCheck
+from .._format import layout
+from .._format.encryption import Encryption
 from ..errors import quoted
 from . import jsonin
 from .messages import read_message
@@ -36,7 +36,7 @@ def _store_url(context: click.Context, _: click.Parameter, given: tuple[str, ...
 
 def _duration(_context: click.Context, _parameter: click.Parameter, text: str) -> timedelta:
     try:
-        return keys.parse_duration(text)
+        return layout.parse_duration(text)
     except ValueError:
         raise click.BadParameter("give a time such as 45d, 12h or 30m, up to 100 years") from None
 

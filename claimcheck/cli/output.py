@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from .. import keys
+from .._format import layout
 
 # The library's remedies name its arguments.
 _OPTION_FOR = {
@@ -60,7 +60,7 @@ def size(amount: float) -> str:
 
 
 def duration(span: timedelta) -> str:
-    units = (("d", keys.DAY.total_seconds()), ("h", 3600), ("m", 60))
+    units = (("d", layout.DAY.total_seconds()), ("h", 3600), ("m", 60))
     seconds = abs(span.total_seconds())
     unit, length = next((pair for pair in units if seconds >= pair[1]), ("s", 1))
     return f"{round(seconds / length, 1):g}{unit}"

@@ -8,7 +8,7 @@ from datetime import datetime
 
 import click
 
-from .. import keys
+from .._format import layout
 from ..errors import quoted
 from ..stores import Store
 from . import options
@@ -74,13 +74,13 @@ def _tally(store: Store, now: datetime) -> tuple[dict[str, _Tally], _Tally]:
     by_day: dict[str, _Tally] = defaultdict(_Tally)
     total = _Tally()
     seen: set[str] = set()
-    for ttl_folder in filter(keys.TTL_FOLDER.fullmatch, store.folders()):
+    for ttl_folder in filter(layout.TTL_FOLDER.fullmatch, store.folders()):
         for entry in store.entries(ttl_folder):
-            expiry = keys.expiry_of(entry.key, entry.modified)
+            expiry = layout.expiry_of(entry.key, entry.modified)
             if expiry is None:
                 continue
             folder = entry.key.rpartition("/")[0]
-            new_payload = folder not in seen and bool(keys.FOLDER.fullmatch(folder))
+            new_payload = folder not in seen and bool(layout.FOLDER.fullmatch(folder))
             if new_payload:
                 if store.lists_in_order:
                     seen.clear()

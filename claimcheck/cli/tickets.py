@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from .. import keys
+from .._format import layout
+from .._format.ticket import Ticket
 from ..errors import ClaimCheckError
-from ..ticket import Ticket
 from . import options
 from .output import counted, duration, explain, print_json, print_table, size, timestamp
 
@@ -49,7 +49,7 @@ def _facts(ticket: Ticket, problem: ClaimCheckError | None) -> dict[str, Any]:
         "ticket_bytes": len(str(ticket)),
         "created": timestamp(ticket.created),
         "expires": timestamp(ticket.expires),
-        "expired": ticket.expires <= keys.now(),
+        "expired": ticket.expires <= layout.now(),
         "key_id": ticket.encryption and ticket.encryption.key_id,
         "complete": problem is None,
         "error": problem and {"type": type(problem).__name__, "message": explain(problem)},
@@ -57,7 +57,7 @@ def _facts(ticket: Ticket, problem: ClaimCheckError | None) -> dict[str, Any]:
 
 
 def _rows(ticket: Ticket, problem: ClaimCheckError | None) -> list[tuple[str, str]]:
-    left = ticket.expires - keys.now()
+    left = ticket.expires - layout.now()
     when = f"in {duration(left)}" if left.total_seconds() > 0 else f"expired {duration(left)} ago"
     content = counted(ticket.count, "item") if ticket.kind == "items" else f"raw {ticket.kind}"
     page = f", page {ticket.page + 1} of {ticket.page_count}" * (ticket.page_count > 1)

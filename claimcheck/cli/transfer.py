@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import click
 
-from ..client import ClaimCheck
-from ..messages import Pointer, classify
-from ..ticket import Ticket
+from .._client import ClaimCheck
+from .._format.messages import Pointer, classify
+from .._format.ticket import Ticket
 from . import jsonin, options
 from .jsonout import json_lines
 from .output import progress

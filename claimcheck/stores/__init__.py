@@ -7,12 +7,12 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from ..errors import quoted
-from .base import Entry, Receipt, Store
-from .folder import FolderStore
-from .memory import MemoryStore
-from .minio import MinioStore
-from .obstore import ObstoreStore
-from .s3 import S3Store
+from ._base import Entry, Receipt, Store
+from ._folder import FolderStore
+from ._memory import MemoryStore
+from ._minio import MinioStore
+from ._obstore import ObstoreStore
+from ._s3 import S3Store
 
 __all__ = [
     "Entry",

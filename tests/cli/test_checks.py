@@ -8,7 +8,8 @@ from datetime import timedelta
 
 import pytest
 
-from claimcheck import ClaimCheck, keys
+from claimcheck import ClaimCheck
+from claimcheck._format import layout as keys
 from claimcheck.cli import doctor
 from claimcheck.stores import FolderStore, MemoryStore
 from tests.cli.running import data, error, files_in, run, text

@@ -15,7 +15,8 @@ import botocore.auth
 import minio.time
 import pytest
 
-from claimcheck import ClaimCheck, PayloadExpired, StoreMisconfigured, StoreUnavailable, keys
+from claimcheck import ClaimCheck, PayloadExpired, StoreMisconfigured, StoreUnavailable
+from claimcheck._format import layout as keys
 from tests.stores.kinds import rules_of, set_rules
 from tests.support.proxy import Proxy
 from tests.support.servers import wait_until

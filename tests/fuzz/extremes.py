@@ -9,7 +9,7 @@ import msgpack
 import zstandard
 
 from claimcheck import Limits
-from claimcheck.keys import record_key
+from claimcheck._format.layout import record_key
 
 from . import forging
 from .forging import array, extension, scalar, tag

@@ -9,7 +9,7 @@ import zstandard
 from hypothesis import strategies as st
 
 from claimcheck import ClaimCheck, Encryption
-from claimcheck.keys import record_key
+from claimcheck._format.layout import record_key
 from tests.fixtures.samples import EVERY_TYPE, KEYS
 
 from . import forging

@@ -4,7 +4,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from claimcheck import keys
+from claimcheck._format import layout as keys
 from claimcheck.stores import ObstoreStore
 from tests.support import servers
 

@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from claimcheck import ClaimCheck, PayloadMissing, keys
+from claimcheck import ClaimCheck, PayloadMissing
+from claimcheck._format import layout as keys
 from tests.stores.kinds import fill, payload_keys
 from tests.support.stores import keys_in
 

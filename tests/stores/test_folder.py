@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from claimcheck import ClaimCheck, StoreMisconfigured, StoreUnavailable, keys
+from claimcheck import ClaimCheck, StoreMisconfigured, StoreUnavailable
+from claimcheck._format import layout as keys
 from claimcheck.stores import FolderStore, open_store
 from tests.stores.kinds import fill, payload_keys
 

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from claimcheck import ClaimCheck, PayloadMissing, StoreMisconfigured, StoreUnavailable, rules
+from claimcheck import ClaimCheck, PayloadMissing, StoreMisconfigured, StoreUnavailable
+from claimcheck._expiry import rules
 from claimcheck.stores import S3Store
 from tests.stores.kinds import SDKS, fill, keep_versions, rules_of, set_rules
 from tests.support import servers

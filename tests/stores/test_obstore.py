@@ -11,7 +11,8 @@ from datetime import timedelta
 import pytest
 from obstore.store import AzureStore, MemoryStore
 
-from claimcheck import ClaimCheck, StoreMisconfigured, StoreUnavailable, keys
+from claimcheck import ClaimCheck, StoreMisconfigured, StoreUnavailable
+from claimcheck._format import layout as keys
 from claimcheck.stores import ObstoreStore
 from tests.stores.kinds import AZURE_ACCOUNT, LOOPBACK_ONLY, fill, on_azurite, payload_keys
 from tests.support.proxy import Proxy

@@ -1,0 +1,1 @@
+"""Lifecycle rules: reading them, and keeping ours in place."""

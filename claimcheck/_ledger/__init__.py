@@ -1,0 +1,1 @@
+"""Apply each batch once, in the consumer's own database."""

@@ -1,0 +1,1 @@
+"""From a message to the caller's items or body."""

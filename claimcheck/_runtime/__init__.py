@@ -1,0 +1,1 @@
+"""Threads, waiting and retry delays. Knows nothing of payloads."""

@@ -1,0 +1,1 @@
+"""Moving blobs to and from a store, with retries, deadlines and bounded memory."""

@@ -1,0 +1,105 @@
+"""What every operation shares: the store, the settings, and requests with retries and deadlines."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import TypeVar
+
+from .._expiry.keeper import RuleKeeper
+from .._format.encryption import Encryption
+from .._limits import MIB, Limits, require_count
+from .._runtime.backoff import backoff
+from .._runtime.pool import Lane, Pool, Task
+from .._runtime.steps import Steps, result_of
+from ..errors import StoreUnavailable
+from ..stores._base import Store, request_deadline
+
+T = TypeVar("T")
+_ITEM_BYTES_IN_FLIGHT = 16 * MIB
+_BODY_BYTES_IN_FLIGHT = 81 * MIB  # ten blobs, with their frames
+_ATTEMPTS = 5
+_BYTES_PER_TIMEOUT = 4 * MIB
+
+
+@dataclass(kw_only=True)
+class Context:
+    store: Store
+    ttl: timedelta
+    batch_size: int
+    max_message_bytes: int
+    inline: bool
+    concurrency: int
+    timeout: float
+    limits: Limits
+    encryption: Encryption | None
+    lifecycle: bool
+    pointer_keys: re.Pattern[str] | None
+    honours_conditions: bool = field(default=False, init=False)
+    """Whether the store has been seen to refuse a conditional put."""
+    _pool: Pool | None = field(default=None, init=False)
+    keepers: dict[timedelta, RuleKeeper] = field(default_factory=dict, init=False)
+
+    def lane(self) -> Lane:
+        pool = self._pool
+        if pool is None or pool.pid != os.getpid():  # threads do not survive a fork
+            pool = self._pool = Pool(self.concurrency)
+        return Lane(pool)
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None and pool.pid == os.getpid():
+            pool.close()
+
+    def submit(self, lane: Lane, work: Callable[[], T], size: int = 0) -> Task[T]:
+        """Run `work` on the pool, under the deadline for moving `size` bytes."""
+        seconds = self.timeout * max(1, size / _BYTES_PER_TIMEOUT)
+
+        def within_deadline() -> T:
+            request_deadline.set(time.monotonic() + seconds)
+            return work()
+
+        return lane.submit(within_deadline, seconds)
+
+    def request(self, lane: Lane, call: Callable[[], T], size: int = 0) -> Task[T]:
+        return self.submit(lane, lambda: retrying(lane, call), size)
+
+    def call(self, call: Callable[[], T], size: int = 0) -> Steps[T]:
+        """One request, waited for."""
+        lane = self.lane()
+        try:
+            return (yield from result_of(self.request(lane, call, size)))
+        finally:
+            lane.close()
+
+    def budget(self, override: int | None) -> int:
+        """The most bytes that a message may have."""
+        if override is None:
+            return self.max_message_bytes
+        require_count("max_message_bytes", override)
+        return min(override, self.max_message_bytes)
+
+
+def bytes_in_flight(kind: str) -> int:
+    """Items wait for the codec; a body only for the link, which takes many connections to fill."""
+    return _ITEM_BYTES_IN_FLIGHT if kind == "items" else _BODY_BYTES_IN_FLIGHT
+
+
+def retrying(lane: Lane, call: Callable[[], T]) -> T:
+    """On top of the SDK's retries, which do not cover a body that is cut or altered."""
+    attempt = 1
+    while True:
+        try:
+            return call()
+        except StoreUnavailable:
+            pause = backoff(attempt, 0.06, jitter=2 / 3)
+            if attempt == _ATTEMPTS or time.monotonic() + pause > request_deadline.get():
+                raise
+            time.sleep(pause)
+            if lane.closed:
+                raise
+        attempt += 1

@@ -1,0 +1,178 @@
+"""Writes into one new folder: a bounded number at a time, and all undone on failure."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from .._expiry.keeper import RuleKeeper
+from .._format import blobs, layout
+from .._format.batching import Batch
+from .._format.encryption import Cipher, cipher_for
+from .._format.ticket import Blob, Ticket
+from .._runtime.pool import Lane, Task
+from .._runtime.steps import Steps, Wait, result_of
+from ..errors import PayloadExpired, StoreMisconfigured, StoreUnavailable, TooLarge, naming
+from ..stores._base import Receipt
+from .context import Context, bytes_in_flight, retrying
+
+DELETES_PER_REQUEST = 1000
+_CLEANUP_PATIENCE = 5.0
+_SHORTEST_ENTRY = 80
+
+
+@dataclass
+class _Flight:
+    held_bytes: int
+    task: Task[Any] = None  # type: ignore[assignment]
+
+
+class Upload:
+    def __init__(self, context: Context, ttl: timedelta, kind: str = "items") -> None:
+        self.context = context
+        self.ttl = ttl
+        self.created, self.expires = layout.lifespan(ttl)
+        self.blobs: list[Blob] = []
+        self.names: list[str] = []
+        """What `undo` deletes."""
+        self._flights: deque[_Flight] = deque()
+        self._most_bytes = bytes_in_flight(kind)
+
+    @cached_property
+    def folder(self) -> str:
+        return layout.new_folder(self.ttl, self.expires)
+
+    @cached_property
+    def _lane(self) -> Lane:
+        return self.context.lane()
+
+    def check_time(self, now: datetime) -> None:
+        if now >= self.expires:
+            raise PayloadExpired(
+                "the payload expired while it was being stored; raise `ttl`, or check the clock"
+            )
+
+    def add(self, batch: Batch, name: str, cipher: Cipher | None) -> Steps[None]:
+        """Start to compress and store a batch. Its entry joins `blobs` when it is in."""
+        pending, flight = [batch], _Flight(len(batch.raw))
+        del batch
+
+        def store(keeper: RuleKeeper) -> Blob:
+            blob, stored = blobs.pack(pending.pop(), name, cipher)
+            flight.held_bytes = len(stored)
+            self._write(keeper, name, lambda key: self.context.store.put(key, stored))
+            return blob
+
+        yield from self._start(name, flight, store, flight.held_bytes)
+
+    def write(self, name: str, write: Callable[[str], Receipt], size: int) -> Steps[None]:
+        """Start `write(key)`, which moves about `size` bytes."""
+        yield from self._start(name, _Flight(0), lambda k: self._write(k, name, write), size)
+
+    def _write(self, keeper: RuleKeeper, name: str, write: Callable[[str], Receipt]) -> None:
+        key = f"{self.folder}/{name}"
+        with naming(f"storing {key}"):
+            receipt = retrying(self._lane, lambda: write(key))
+        self.check_time(receipt.now or layout.now())
+        keeper.check(receipt, self.expires)
+
+    def _start(
+        self, name: str, flight: _Flight, work: Callable[[RuleKeeper], Blob | None], size: int
+    ) -> Steps[None]:
+        keeper = yield from rule_keeper(self.context, self.ttl)
+        while self._flights and (self._flights[0].task.done() or not self._has_room(flight)):
+            yield from self._land()
+        self.names.append(f"{self.folder}/{name}")
+        flight.task = self.context.submit(self._lane, lambda: work(keeper), size)
+        self._flights.append(flight)
+
+    def _has_room(self, flight: _Flight) -> bool:
+        held = sum(other.held_bytes for other in self._flights) + flight.held_bytes
+        return len(self._flights) < self.context.concurrency and held <= self._most_bytes
+
+    def _land(self) -> Steps[None]:
+        blob = yield from result_of(self._flights[0].task)
+        self._flights.popleft()
+        if blob is not None:
+            self.blobs.append(blob)
+
+    def finish(self) -> Steps[None]:
+        while self._flights:
+            yield from self._land()
+        self.check_time(layout.now())
+
+    def listed(self, ticket: Ticket, entries: Sequence[Blob], budget: int) -> Steps[Ticket]:
+        """`ticket` with its blob list, which moves into an index if it does not fit."""
+        if whole := with_blobs(ticket, entries, budget):
+            return whole
+        cipher = cipher_for(self.context.encryption, ticket)
+        yield from self.add(blobs.index_of(entries), layout.INDEX, cipher)
+        yield from self.finish()
+        return require_fit(replace(ticket, blobs=(), index=self.blobs.pop()), budget)
+
+    def undo(self, cause: BaseException | None = None) -> Steps[None]:
+        """Delete what was written. Against a stalled store this goes on in the background."""
+        if not self.names:
+            return
+        self._lane.close()
+        running = [flight.task for flight in self._flights if not flight.task.cancelled()]
+        names, self.names, lane = self.names, [], self.context.lane()
+
+        def delete_all() -> None:
+            wait(running)  # else a write could land after its delete
+            for start in range(0, len(names), DELETES_PER_REQUEST):
+                delete(names[start : start + DELETES_PER_REQUEST])
+
+        def delete(some: list[str]) -> None:
+            retrying(lane, lambda: self.context.store.delete(some))
+
+        requests = 2 + len(names) // DELETES_PER_REQUEST
+        cleanup = lane.submit(delete_all, self.context.timeout * requests)
+        if not isinstance(cause, GeneratorExit):
+            yield Wait(cleanup, _CLEANUP_PATIENCE * (requests - 1))
+
+
+def rule_keeper(context: Context, ttl: timedelta) -> Steps[RuleKeeper]:
+    """The keeper of a TTL's rule, after a look at the rule if one is due."""
+    keeper = context.keepers.get(ttl) or context.keepers.setdefault(
+        ttl, RuleKeeper(context.store, ttl, context.lifecycle)
+    )
+    if keeper.due():
+        lane, look = context.lane(), keeper.looking
+        if look is None or look.done() or look.lane.pool is not lane.pool:
+            look = keeper.looking = context.request(lane, keeper.look)
+        try:
+            yield from result_of(look)
+        except StoreUnavailable:
+            keeper.rest()  # the upload's reply will show whether a rule is missing
+        except StoreMisconfigured as error:
+            raise StoreMisconfigured(str(error)) from None  # one each: callers share the look
+    return keeper
+
+
+def fits(ticket: Ticket, budget: int) -> bool:
+    return len(str(ticket)) <= budget
+
+
+def with_blobs(ticket: Ticket, entries: Sequence[Blob], budget: int) -> Ticket | None:
+    """`ticket` with the blob list inside it, if that fits."""
+    if len(entries) * _SHORTEST_ENTRY > budget:
+        return None
+    whole = replace(ticket, blobs=tuple(entries), index=None)
+    return whole if fits(whole, budget) else None
+
+
+def require_fit(ticket: Ticket, budget: int) -> Ticket:
+    if not fits(ticket, budget):
+        raise TooLarge(
+            f"the ticket needs {len(str(ticket)):,} bytes, but the message may have {budget:,};"
+            " shorten the header, or raise `max_message_bytes`"
+        )
+    return ticket

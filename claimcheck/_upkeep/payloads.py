@@ -1,0 +1,106 @@
+"""What can be done with a stored payload besides reading it: page, renew and delete."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from .._format import layout
+from .._format.encryption import signed_again
+from .._format.messages import Message, classify
+from .._format.ticket import Ticket
+from .._limits import require_count
+from .._runtime.steps import Steps
+from .._transfer import download
+from .._transfer.context import Context
+from .._transfer.upload import DELETES_PER_REQUEST, Upload, fits, require_fit, with_blobs
+from ..errors import InvalidTicket, StoreMisconfigured, StoreUnavailable, naming, quoted
+from ..stores._base import Receipt
+
+
+def pages(context: Context, ticket: Ticket, batches: int, most: int | None) -> Steps[list[Ticket]]:
+    budget = context.budget(most)
+    require_count("batches", batches)
+    if ticket.kind != "items" or ticket.page_count > 1:
+        raise InvalidTicket(
+            f"payload {ticket.id}: only a whole list of items can be cut into pages"
+        )
+    if ticket.span <= batches:
+        return [require_fit(ticket, budget)]
+    entries = yield from download.blobs_of(context, ticket)
+    starts, first_item, made = range(0, ticket.span, batches), 0, []
+    for number, start in enumerate(starts):
+        own = entries[start : start + batches]
+        page = replace(
+            ticket,
+            count=sum(blob.count for blob in own),
+            raw_bytes=sum(blob.raw_bytes for blob in own),
+            stored_bytes=sum(blob.stored_bytes for blob in own),
+            first_batch=start,
+            span=len(own),
+            first_item=first_item,
+            page=number,
+            page_count=len(starts),
+            blobs=() if ticket.index else tuple(own),
+        )
+        page = signed_again(context.encryption, ticket, page)
+        made.append(with_blobs(page, own, budget) or require_fit(page, budget))
+        first_item += page.count
+        yield None
+    return made
+
+
+def _names(ticket: Ticket) -> list[str]:
+    numbers = range(ticket.first_batch, ticket.first_batch + ticket.span)
+    return list(map(layout.blob_name, numbers))
+
+
+def renew(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
+    if upload.expires < ticket.expires:
+        yield from download.verify(upload.context, ticket)
+        return require_fit(ticket, budget)
+    try:
+        return (yield from _copy(upload, ticket, budget))
+    except BaseException as error:
+        yield from upload.undo(error)
+        raise
+
+
+def _copy(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
+    context = upload.context
+    if ticket.folder is None:
+        return require_fit(replace(ticket, expires=upload.expires), budget)
+
+    def copy(name: str, target: str) -> Receipt:
+        with naming(download.place_of(ticket, name)), download.explaining_loss(context, ticket):
+            return context.store.copy(f"{ticket.folder}/{name}", target)
+
+    for name in _names(ticket) + [layout.INDEX] * bool(ticket.index):
+        yield from upload.write(name, partial(copy, name), 0)
+    yield from upload.finish()
+    moved = replace(ticket, expires=upload.expires, store=context.store.url, folder=upload.folder)
+    if ticket.index or fits(moved, budget):
+        return require_fit(moved, budget)
+    return (yield from upload.listed(moved, ticket.blobs, budget))
+
+
+def delete(context: Context, message: Message) -> Steps[None]:
+    ticket = classify(message, context.limits)
+    if not isinstance(ticket, Ticket) or ticket.folder is None:
+        return
+    # Other pages may need the index.
+    names = _names(ticket) + [layout.INDEX] * bool(ticket.index and ticket.page_count == 1)
+    for start in range(0, len(names), DELETES_PER_REQUEST):
+        some = [f"{ticket.folder}/{name}" for name in names[start : start + DELETES_PER_REQUEST]]
+        with naming(f"payload {ticket.id}"):
+            failed = yield from context.call(partial(context.store.delete, some))
+        if failed:
+            reason = next(iter(failed.values()))
+            kind = (
+                StoreUnavailable if reason in ("InternalError", "SlowDown") else StoreMisconfigured
+            )
+            raise kind(
+                f"payload {ticket.id}: {len(failed)} blobs were not deleted ({quoted(reason)});"
+                " check the permission to delete, or leave them to expire"
+            )

@@ -1,0 +1,1 @@
+"""From the caller's items or body to a ticket."""

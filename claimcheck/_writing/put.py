@@ -1,0 +1,170 @@
+"""The sending pipeline: batches in, a ticket out, once every blob is stored.
+
+The caller's thread encodes while the pool compresses and uploads the batches before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from .._format import blobs, layout
+from .._format.batching import Batch, Batcher
+from .._format.ticket import CODECS, VERSION, Blob, Ticket, check_totals, copy_header
+from .._limits import MIB
+from .._runtime.steps import Steps, result_of
+from .._telemetry import Operation
+from .._transfer.context import Context
+from .._transfer.upload import Upload, fits, require_fit
+from . import idempotency
+from .items import Prepare, Source, item_source
+
+_COMPRESS_IN_PLACE = MIB // 4
+_SAMPLE_BLOB = Blob(layout.INDEX, 1, 1, 1, "0" * 64)
+
+
+def put(
+    context: Context,
+    items: Any,
+    awaits: bool,
+    header: Mapping[str, Any] | None,
+    item_type: Any,
+    idempotency_key: str | None,
+    max_message_bytes: int | None = None,
+) -> Steps[Ticket]:
+    header = copy_header(header, context.limits)
+    prepare: Prepare | None = None
+    claim = None
+    if item_type is not None:
+        from .._codec.validate_on_put import vetter
+
+        prepare = vetter(item_type, context.limits)
+    if idempotency_key is not None:
+        claim = idempotency.Claim(context, idempotency_key, header, prepare)
+        prepare = claim.absorb
+    source = item_source(items, Batcher(context.batch_size, context.limits), prepare, awaits)
+    return write(context, source, header, context.budget(max_message_bytes), claim)
+
+
+def write(
+    context: Context,
+    source: Source,
+    header: dict[str, Any],
+    budget: int,
+    claim: idempotency.Claim | None = None,
+) -> Steps[Ticket]:
+    with Operation("put") as operation:
+        writer = _Writer(context, source, header, budget, operation)
+        try:
+            ticket = yield from writer.store_all()
+            if claim is not None:
+                ticket = yield from claim.settle(ticket, writer.upload, budget)
+        except BaseException as error:
+            try:
+                yield from source.spoil(error)
+            except BaseException as interruption:
+                yield from writer.upload.undo(interruption)
+                raise
+            yield from writer.upload.undo(error)
+            raise
+        operation.ticket = ticket
+        return ticket
+
+
+class _Writer:
+    def __init__(
+        self,
+        context: Context,
+        source: Source,
+        header: dict[str, Any],
+        budget: int,
+        tally: Operation,
+    ) -> None:
+        self.upload = Upload(context, context.ttl, source.kind)
+        self._context = context
+        self._source = source
+        self._header = header
+        self._budget = budget
+        self._tally = tally
+        self._id = layout.random_id()
+        self._batches = 0
+        self._seal = self._cipher = None
+        if context.encryption is not None:
+            self._seal = context.encryption.new_seal()
+            self._cipher = context.encryption.cipher(self._seal)
+
+    def store_all(self) -> Steps[Ticket]:
+        upload, source = self.upload, self._source
+        while not source.finished and (batch := (yield from source.next_batch())) is not None:
+            name = self._count(batch)
+            if self._batches == 1:
+                if source.finished and (ticket := (yield from self._inline(batch))):
+                    return ticket
+                require_fit(replace(self._stored_ticket(), index=_SAMPLE_BLOB), self._budget)
+            adding = upload.add(batch, name, self._cipher)
+            del batch  # or it would stay in memory beside the next
+            yield from adding
+        yield from upload.finish()
+        if not self._batches:
+            return require_fit(self._ticket(stored_bytes=0), self._budget)
+        return (yield from upload.listed(self._stored_ticket(), upload.blobs, self._budget))
+
+    def _count(self, batch: Batch) -> str:
+        tally = self._tally
+        tally.items += batch.size
+        tally.raw_bytes += len(batch.raw)
+        self._batches += 1
+        limits = self._context.limits
+        check_totals(self._source.kind, tally.items, tally.raw_bytes, self._batches, limits)
+        return layout.blob_name(self._batches - 1)
+
+    def _inline(self, batch: Batch) -> Steps[Ticket | None]:
+        if not self._context.inline:
+            return None
+        if len(batch.raw) <= _COMPRESS_IN_PLACE:
+            blob, data = blobs.pack(batch, layout.blob_name(0), self._cipher)
+        else:
+            blob, data = yield from result_of(
+                self._context.submit(
+                    self._context.lane(),
+                    lambda: blobs.pack(batch, layout.blob_name(0), self._cipher),
+                    len(batch.raw),
+                )
+            )
+        if len(data) > self._budget:
+            return None
+        self.upload.check_time(layout.now())
+        ticket = self._ticket(stored_bytes=len(data), blobs=(blob,), data=data)
+        return ticket if fits(ticket, self._budget) else None
+
+    def _stored_ticket(self) -> Ticket:
+        counts = ",".join(str(blob.count) for blob in self.upload.blobs).encode()
+        several = self._source.kind == "items" and self._batches > 1
+        return self._ticket(
+            cut=blobs.digest(counts)[:16] if several else "",
+            stored_bytes=sum(blob.stored_bytes for blob in self.upload.blobs),
+            store=self._context.store.url,
+            folder=self.upload.folder,
+        )
+
+    def _ticket(self, **place: Any) -> Ticket:
+        ticket = Ticket(
+            version=VERSION,
+            id=self._id,
+            kind=self._source.kind,
+            header=self._header,
+            count=self._tally.items,
+            raw_bytes=self._tally.raw_bytes,
+            created=self.upload.created,
+            expires=self.upload.expires,
+            codec=CODECS[self._source.kind],
+            batch_count=self._batches,
+            first_batch=0,
+            span=self._batches,
+            trace=self._tally.trace,
+            **place,
+        )
+        encryption = self._context.encryption
+        return encryption.sign(ticket, self._seal) if encryption and self._seal else ticket

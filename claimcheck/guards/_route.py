@@ -1,0 +1,82 @@
+"""Send big payloads to a queue of their own, going by the sizes that their tickets state."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .. import _telemetry as telemetry
+from .._format.messages import Message, Pointer, classify
+from .._format.ticket import DEFAULT_LIMITS, Ticket, message_bytes
+from .._limits import Limits, require_count
+from .._reading.payload import Payload
+from .._writing.wrap import is_async
+
+
+def _require_threshold(over_items: int | None, over_bytes: int | None) -> None:
+    if over_items is None and over_bytes is None:
+        raise ValueError("say what is large: give over_items, over_bytes or both")
+    for name, value in ("over_items", over_items), ("over_bytes", over_bytes):
+        if value is not None:
+            require_count(name, value, least=0)
+
+
+def _message_of(given: object) -> Message:
+    if isinstance(given, Payload):
+        if given.ticket is None:
+            raise TypeError("this payload came in a plain message; pass that message itself")
+        return given.ticket
+    if not isinstance(given, Ticket | str | bytes):
+        raise TypeError(
+            f"only a message or a payload can be routed, not a {type(given).__name__};"
+            " send items with cc.wrap(route(...)), or pass cc.put(items)"
+        )
+    return given
+
+
+def is_large(
+    message: Message | Payload[Any],
+    *,
+    over_items: int | None = None,
+    over_bytes: int | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> bool:
+    """Whether what a message stands for is past either threshold. Makes no request."""
+    _require_threshold(over_items, over_bytes)
+    found = classify(_message_of(message), limits)
+    if isinstance(found, Pointer):
+        return True  # it states no size, and was made because its body did not fit
+    if isinstance(found, Ticket):
+        items, size = found.count if found.kind == "items" else 0, found.raw_bytes
+    else:
+        items, size = 0, len(message_bytes(found.body, limits))
+    return (over_items is not None and items > over_items) or (
+        over_bytes is not None and size > over_bytes
+    )
+
+
+def route(
+    *,
+    small: Callable[..., Any],
+    large: Callable[..., Any],
+    over_items: int | None = None,
+    over_bytes: int | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Callable[..., Any]:
+    """A function that hands each message, as it is, to `small` or `large`; async if either is."""
+    _require_threshold(over_items, over_bytes)
+    if not (callable(small) and callable(large)):
+        raise TypeError("small and large must be functions that send a message")
+
+    def send(message: Message | Payload[Any], /, **options: Any) -> Any:
+        message = _message_of(message)
+        big = is_large(message, over_items=over_items, over_bytes=over_bytes, limits=limits)
+        telemetry.count("routed", route="large" if big else "small")
+        return (large if big else small)(message, **options)
+
+    async def asend(message: Message | Payload[Any], /, **options: Any) -> Any:
+        result = send(message, **options)
+        return await result if inspect.isawaitable(result) else result
+
+    return asend if is_async(small) or is_async(large) else send

@@ -1,0 +1,128 @@
+"""A store in a local or shared folder. Writes are atomic, durable and private to the user."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+
+from ..errors import StoreMisconfigured, StoreUnavailable, quoted
+from ._base import Entry, Receipt, Store
+
+_NEEDS_MENDING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR}
+
+
+class FolderStore(Store):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.root = Path(path).expanduser().resolve()
+        self.url = self.root.as_uri()
+        with self._translating():
+            _make_folder(self.root)
+
+    @contextmanager
+    def _translating(self, key: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if key is not None and error.errno == errno.ENOENT and self.root.is_dir():
+                raise self.missing(key) from None
+            problem = f"{self.url}: {error.strerror}"
+            if error.errno in _NEEDS_MENDING:
+                raise StoreMisconfigured(f"{problem}; check the path and its owner") from error
+            raise StoreUnavailable(f"{problem}; check the disk, then try again") from error
+
+    def _path(self, key: str) -> Path:
+        if key.startswith("/") or ".." in key.split("/"):
+            raise ValueError(f"the key {quoted(key)} leaves the store")
+        return self.root / key
+
+    def put(self, key: str, data: bytes) -> Receipt:
+        self._write(key, data, os.replace)
+        return Receipt()
+
+    def create(self, key: str, data: bytes) -> bool:
+        return self._write(key, data, os.link)
+
+    def _write(self, key: str, data: bytes, publish: Callable[[Path, Path], None]) -> bool:
+        path = self._path(key)
+        draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
+        with self._translating():
+            _make_folder(path.parent)
+            try:
+                with open(draft, "xb", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                publish(draft, path)
+            except FileExistsError:
+                return False
+            finally:
+                draft.unlink(missing_ok=True)
+            _sync_folder(path.parent)
+        return True
+
+    def get(self, key: str, most: int, start: int | None = None) -> bytes:
+        with self._translating(key), self._path(key).open("rb") as file:
+            file.seek(start or 0)
+            return file.read(min(most, os.fstat(file.fileno()).st_size))
+
+    def size(self, key: str) -> int:
+        with self._translating(key):
+            return self._path(key).stat().st_size
+
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        failed = {}
+        for key in keys:
+            try:
+                if not key.endswith("/"):
+                    self._path(key).unlink(missing_ok=True)
+            except OSError as error:
+                failed[key] = str(error.strerror)
+        for folder in {key.rpartition("/")[0] for key in keys if key.count("/") > 1}:
+            with suppress(OSError):  # still in use
+                self._path(folder).rmdir()
+        return failed
+
+    def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
+        with self._translating(), suppress(FileNotFoundError):  # another sweep may be at work
+            names = self._names(folder)
+            if not names and folder.count("/") > 1:  # a producer died before its first write
+                yield self._entry(folder)._replace(size=0)
+            for key in (folder + name for name in names):
+                if key.endswith("/"):
+                    if key > after or after.startswith(key):
+                        yield from self.entries(key, after)
+                elif key > after:
+                    with suppress(FileNotFoundError):
+                        yield self._entry(key)
+
+    def _entry(self, key: str) -> Entry:
+        status = self._path(key).lstat()
+        return Entry(key, status.st_size, datetime.fromtimestamp(status.st_mtime, timezone.utc))
+
+    def _names(self, folder: str) -> list[str]:
+        with os.scandir(self._path(folder)) as found:
+            return sorted(f.name + "/" * f.is_dir(follow_symlinks=False) for f in found)
+
+    def folders(self) -> list[str]:
+        with self._translating():
+            return [n for n in self._names("") if n.startswith("claims-") and n.endswith("/")]
+
+
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        path.mkdir(0o700, exist_ok=True)
+        _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

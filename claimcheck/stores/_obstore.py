@@ -1,0 +1,179 @@
+"""Google Cloud Storage, Azure Blob Storage and S3, through obstore. Expiry is left to `sweep`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from .._format import layout as layout
+from .._runtime.pool import Lane, Pool
+from ..errors import StoreMisconfigured, needs_extra
+from ._base import Entry, Receipt, clean_prefix
+from ._remote import CONDITIONAL_WRITE, Refused, RemoteStore, clean_bucket, read_body
+
+_KINDS = {"gs": "GCSStore", "az": "AzureStore", "s3": "S3Store"}
+_SINGLE_DELETE_SECONDS = 60.0
+_first_process: int | None = None
+"""The process that started obstore's threads."""
+
+
+class ObstoreStore(RemoteStore):
+    """`store` is a URL, with `options` for obstore's constructor, or one of its stores.
+
+    `attributes` and `tags` go on every object written.
+    """
+
+    def __init__(
+        self,
+        store: Any,
+        *,
+        attributes: dict[str, str] | None = None,
+        tags: dict[str, str] | None = None,
+        **options: Any,
+    ) -> None:
+        with needs_extra("obstore", "obstore"):
+            import obstore.store
+
+        kinds = {scheme: getattr(obstore.store, name) for scheme, name in _KINDS.items()}
+        if isinstance(store, str):
+            scheme, _, rest = store.partition("://")
+            scheme, (bucket, _, prefix) = scheme.lower(), rest.partition("/")
+        else:
+            scheme = next((s for s, kind in kinds.items() if isinstance(store, kind)), "")
+        if scheme not in kinds or (options and not isinstance(store, str)):
+            raise ValueError(
+                "give a gs://, az:// or s3:// URL with options,"
+                " or obstore's GCSStore, AzureStore or S3Store without"
+            )
+        if not isinstance(store, str):
+            bucket = store.config["container_name" if scheme == "az" else "bucket"]
+            prefix = store.prefix or ""
+        prefix = clean_prefix(prefix)
+        self.url = f"{scheme}://{clean_bucket(bucket)}/{prefix}".rstrip("/")
+        self.lists_in_order = not bucket.endswith("--x-s3")
+        self._put_options = {"attributes": attributes, "tags": tags, "use_multipart": False}
+        if isinstance(store, str):
+            options.setdefault("retry_config", {"max_retries": 2})  # the library retries too
+            try:
+                store = kinds[scheme](bucket, prefix=prefix.rstrip("/") or None, **options)
+            except obstore.exceptions.BaseError as error:
+                raise self._unusable("obstore", error) from error
+        self._store = store
+
+    @contextmanager
+    def _translating(
+        self, action: str, key: str = "", expect: Sequence[object] = ()
+    ) -> Iterator[None]:
+        global _first_process
+        _first_process = _first_process or os.getpid()
+        if _first_process != os.getpid():
+            raise StoreMisconfigured(
+                f"obstore cannot reach {self.url} after a fork, once the parent has used it;"
+                " fork before the first request, or start workers with 'spawn'"
+            )
+        with super()._translating(action, key, expect):
+            try:
+                yield
+            except Exception as error:
+                # obstore's messages quote the request's URL, and with it any SAS token.
+                error.args = (re.sub(r"\?\S*=\S*", "?...", str(error)),)
+                raise
+
+    def _explain(self, error: Exception) -> Exception:
+        """obstore tells the status and the service's code only in its message."""
+        from obstore.exceptions import BaseError, GenericError, InvalidPathError
+
+        if not isinstance(error, BaseError | OSError | ValueError):
+            return error
+        if isinstance(error, InvalidPathError):
+            return StoreMisconfigured(
+                f"obstore cannot list {self.url}: a key there has an empty part or a control"
+                " character; remove that object"
+            )
+        text = str(error).partition("Debug source:")[0]
+        status = re.search(r"(?:status code: |\(code: )(\d{3})\b", text)
+        code = re.search(r"(?:<Code>|\(code: )([A-Za-z][\w.]*)", text)
+        if status or code:
+            reply = Refused(int(status[1]) if status else 200, code[1] if code else "")
+            if "token request" not in text or reply.status >= 500:
+                return reply
+        elif isinstance(error, GenericError) and "builder error" not in text:
+            return self._unreachable(error)
+        return self._unusable("obstore", error)
+
+    def put(self, key: str, data: bytes) -> Receipt:
+        with self._translating("a write"):
+            self._store.put(key, data, **self._put_options)
+        return Receipt()
+
+    def create(self, key: str, data: bytes) -> bool:
+        # Not any AlreadyExistsError: S3's 409 means a race that nobody may have won.
+        with self._translating(CONDITIONAL_WRITE, expect=[412, "BlobAlreadyExists"]):
+            self._store.put(key, data, mode="create", **self._put_options)
+            return True
+        return False
+
+    def get(self, key: str, most: int, start: int | None = None) -> bytes:
+        part = None if start is None else {"range": (start, start + most)}
+        with self._translating("a read", key):
+            pieces = self._store.get(key, options=part).stream(min(most, 1 << 20))
+            return read_body(lambda _: bytes(next(pieces, b"")), most)
+
+    def _head(self, key: str) -> int:
+        return int(self._store.head(key)["size"])
+
+    def delete(self, keys: Sequence[str]) -> dict[str, str]:
+        if not keys or self._delete(*keys) is None:
+            return {}
+        # A bulk delete stops at its first failure, and to Azure and Google an absent key is one.
+        lane = Lane(Pool(concurrency=8))
+        try:
+            tasks = {k: lane.submit(partial(self._delete, k), _SINGLE_DELETE_SECONDS) for k in keys}
+            replies = {key: task.result() for key, task in tasks.items()}
+        finally:
+            lane.close()
+            lane.pool.close()
+        return {k: r.code or str(r.status) for k, r in replies.items() if r and r.status != 404}
+
+    def _delete(self, *keys: str) -> Refused | None:
+        """The reply for the first key that was refused. A failure of the whole call is raised."""
+        with self._translating("a delete"):
+            try:
+                self._store.delete(list(keys))
+            except Exception as error:
+                reply, text = self._explain(error), str(error)
+                if re.search("container does not exist|<Code>NoSuchBucket<", text):
+                    raise Refused(404, "NoSuchBucket") from error
+                one_key = re.search("failed for key|performing DELETE", text)
+                if not (one_key and isinstance(reply, Refused) and reply.status < 429):
+                    raise
+                return reply
+        return None
+
+    def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
+        with self._translating("a listing"):
+            for page in self._store.list(folder, offset=after or None, chunk_size=1000):
+                for found in page:
+                    if found["path"] > after:  # Azurite ignores the offset
+                        yield Entry(found["path"], found["size"], found["last_modified"])
+
+    def folders(self) -> list[str]:
+        with self._translating("a listing"):
+            names = self._store.list_with_delimiter()["common_prefixes"]
+        return sorted(name + "/" for name in names if name.startswith("claims-"))
+
+    def now(self) -> datetime:
+        """obstore hides the Date header, so this is the time on an object written to learn it."""
+        local = super().now()
+        key = f"{layout.new_folder(layout.DAY, local + layout.DAY)}/{layout.PROBE}"
+        with self._translating("a look at its clock", expect=[403]):
+            self._store.put(key, b"", **self._put_options)
+            moment: datetime = self._store.head(key)["last_modified"]
+            self._delete(key)
+            return moment
+        return local

@@ -1,0 +1,50 @@
+"""What format 1 stored stays readable, and its idempotency records stay valid."""
+
+import shutil
+from datetime import datetime, timezone
+from pathlib import Path
+
+import pytest
+
+from claimcheck import ClaimCheck, Encryption
+from claimcheck._format import layout as keys
+from tests.fixtures.samples import BODIES, HEADER, ITEMS, KEYS
+from tests.support.values import fingerprint
+
+SAVED = Path(__file__).parents[1] / "fixtures" / "v1"
+
+
+@pytest.fixture
+def open_saved(tmp_path):
+    shutil.copytree(SAVED / "store", tmp_path / "store")
+
+    def open_saved(name):
+        encryption = Encryption(KEYS) if name.startswith("encrypted") else None
+        cc = ClaimCheck(tmp_path / "store", encryption=encryption, lifecycle=False)
+        return cc, (SAVED / "tickets" / f"{name}.json").read_text()
+
+    return open_saved
+
+
+@pytest.mark.parametrize("name", ITEMS)
+def test_items(open_saved, name):
+    cc, message = open_saved(name)
+    assert fingerprint(list(cc.open(message))) == fingerprint(ITEMS[name])
+    assert cc.open(message).header == HEADER
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_bodies(open_saved, name):
+    cc, message = open_saved(name)
+    assert cc.restore(message) == BODIES[name]
+
+
+@pytest.mark.parametrize("name", [name for name in ITEMS if "keyed" in name])
+def test_records(open_saved, name, monkeypatch):
+    monkeypatch.setattr(keys, "now", lambda: datetime(2027, 1, 4, tzinfo=timezone.utc))
+    cc, message = open_saved(name)
+    assert cc.put(ITEMS[name], header=HEADER, idempotency_key=name) == cc.ticket(message)
+
+
+def test_the_recipe_for_cut_never_changes(open_saved, cc):
+    assert cc.put(ITEMS["blobs"]).cut == cc.ticket(open_saved("blobs")[1]).cut != ""

@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import IO, Any, TypeVar, overload
 
+from ._codec.settings import CodecSettings
 from ._expiry.keeper import ensure_rule
 from ._format import layout
 from ._format.encryption import Encryption
@@ -52,6 +53,8 @@ class ClaimCheck:
         lifecycle: bool = True,
         encryption: Encryption | None = None,
         pointer_keys: str | re.Pattern[str] | None = None,
+        convert: Mapping[type, Callable[[Any], Any]] | None = None,
+        columns: bool = True,
     ) -> None:
         require_count("batch_size", batch_size)
         require_count("concurrency", concurrency)
@@ -64,6 +67,7 @@ class ClaimCheck:
         self._context = Context(
             ttl=layout.parse_duration(ttl),
             timeout=layout.parse_duration(timeout, "timeout").total_seconds(),
+            codec=CodecSettings.checked(limits, convert, columns),
             store=store if isinstance(store, Store) else open_store(store),
             batch_size=batch_size,
             max_message_bytes=max_message_bytes,

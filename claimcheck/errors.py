@@ -53,6 +53,9 @@ class UnsupportedTicket(ClaimCheckError):
 class InvalidItem(ClaimCheckError):
     """A value cannot be stored exactly, or fails the item type."""
 
+    index: int | None = None
+    """The item's position in the whole payload, from 0; None if no single item is at fault."""
+
 
 class TooLarge(ClaimCheckError):
     """Something is past a stated limit."""

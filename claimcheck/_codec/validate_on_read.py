@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import InvalidItem, quoted
+from .runs import Invalid
 
 # Strict mode wants instances of these, but they are stored as their plain data.
 _WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
@@ -89,23 +90,29 @@ def describe(error: ValidationError, item_type: Any) -> str:
 
 
 def invalid_item(index: int, error: ValidationError, item_type: Any) -> InvalidItem:
-    return InvalidItem(
+    invalid = InvalidItem(
         f"item {index} is no valid {error.title} ({describe(error, item_type)});"
         " mend the data or the type"
     )
+    invalid.index = index
+    return invalid
 
 
-def validated(runs: Iterable[list[Any]], index: int, item_type: Any) -> Iterator[list[Any]]:
-    """Runs of typed items, the first of which has `index`; ends at the first invalid one."""
+def validated(
+    runs: Iterable[list[Any]], index: int, item_type: Any
+) -> Iterator[list[Any] | Invalid]:
+    """Runs of typed items, the first of which has `index`, and each invalid item in its turn."""
     validate = validator_for(item_type)
     for run in runs:
         typed: list[Any] = []
-        try:
-            for item in run:
+        for item in run:
+            try:
                 typed.append(validate(item))
-        except ValidationError as error:
-            if typed:
-                yield typed
-            raise invalid_item(index + len(typed), error, item_type) from None
-        index += len(typed)
-        yield typed
+            except ValidationError as error:
+                if typed:
+                    yield typed
+                typed = []
+                yield Invalid(item, invalid_item(index, error, item_type))
+            index += 1
+        if typed:
+            yield typed

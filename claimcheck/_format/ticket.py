@@ -16,7 +16,7 @@ from . import layout
 from .json_depth import nests_deeper
 
 VERSION = 1
-CODECS = {"items": "msgpack+zstd", "text": "zstd", "bytes": "zstd"}
+CODECS = {"items": ("msgpack+zstd", "columns+zstd"), "text": ("zstd",), "bytes": ("zstd",)}
 ENCRYPTION = "encryption"
 DEFAULT_LIMITS = Limits()
 INDEX_BYTES_PER_BLOB = 160
@@ -163,7 +163,7 @@ def _check_support(version: int, requires: Sequence[str]) -> None:
 def check_ticket(ticket: Ticket, limits: Limits) -> None:
     """Refuse a ticket that contradicts itself, leaves the layout or is past a limit."""
     _check_support(ticket.version, ticket.requires)
-    if CODECS.get(ticket.kind) != ticket.codec:
+    if ticket.codec not in CODECS.get(ticket.kind, ()):
         raise _unsupported(f"kind {quoted(ticket.kind)} with codec {quoted(ticket.codec)}")
     if fault := _fault(ticket):
         raise _malformed(fault)

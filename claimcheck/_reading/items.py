@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._codec.decoder import decode_batch
+from .._codec.runs import Invalid
 from .._format.ticket import Blob, Ticket
 from .._runtime.steps import Out, Steps, Stream
 from .._transfer import download
@@ -60,11 +61,14 @@ class Contents(ABC):
         self, runs: Iterable[list[Any]], place: Place, skip: int, item_type: Any
     ) -> Stream[Run]:
         index, end = place.start + skip, place.start + place.size
+        typed: Iterable[list[Any] | Invalid] = runs
         if item_type is not None:
             from .._codec.validate_on_read import validated
 
-            runs = validated(runs, index, item_type)
-        for run in runs:
+            typed = validated(runs, index, item_type)
+        for run in typed:
+            if isinstance(run, Invalid):
+                raise run.error
             index += len(run)
             yield Out((run, index == end))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TypeVar
 
+from .._codec.settings import CodecSettings
 from .._expiry.keeper import RuleKeeper
 from .._format.encryption import Encryption
 from .._limits import MIB, Limits, require_count
@@ -36,6 +37,7 @@ class Context:
     concurrency: int
     timeout: float
     limits: Limits
+    codec: CodecSettings
     encryption: Encryption | None
     lifecycle: bool
     pointer_keys: re.Pattern[str] | None

@@ -22,6 +22,8 @@ _partly_read: WeakSet[Any] = WeakSet()
 class Body(Source):
     """One str, bytes or binary file, cut by size."""
 
+    codec = "zstd"
+
     def __init__(self, body: Any, limits: Limits, awaits: bool) -> None:
         self.kind = "text" if isinstance(body, str) else "bytes"
         self._size = min(BATCH_BYTES, limits.max_batch_bytes)

@@ -9,6 +9,7 @@ from that record.
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -33,7 +34,6 @@ from ..errors import (
     naming,
     quoted,
 )
-from .items import Prepare
 
 _MOST_ROUNDS = 10
 
@@ -60,21 +60,24 @@ def _record_fault(data: bytes) -> str | None:
 
 
 class Claim:
-    def __init__(
-        self, context: Context, key: str, header: dict[str, Any], prepare: Prepare | None
-    ) -> None:
+    def __init__(self, context: Context, key: str, header: dict[str, Any]) -> None:
         if not isinstance(key, str) or not key:
             raise ValueError("idempotency_key must be a str that is not empty")
         self._context = context
         self._key = key
-        self._prepare = prepare
+        self.prepare: Callable[[Any, int], Any] | None = None
         self._encoder = Encoder(context.limits, canonical=True)
         self._content = hashlib.sha256(self._encoder.encode(key, 0))
         self._content.update(self._encoder.encode(header, 0))
         self._home = layout.record_key(context.ttl, key.encode("utf-8", "surrogatepass"))
 
+    def begin(self) -> Steps[None]:
+        """Comes before the first item is drawn."""
+        with naming(f"idempotency key {quoted(self._key, 60)}"):
+            yield from self._require_conditions()
+
     def absorb(self, item: Any, index: int) -> Any:
-        stored = item if self._prepare is None else self._prepare(item, index)
+        stored = item if self.prepare is None else self.prepare(item, index)
         try:
             # As given, since validation may fill in defaults that differ each time.
             self._content.update(self._encoder.encode(item, index))
@@ -92,7 +95,6 @@ class Claim:
     def settle(self, fresh: Ticket, upload: Upload, budget: int) -> Steps[Ticket]:
         """The ticket to hand out: `fresh`, which `upload` holds, or an earlier one."""
         with naming(f"idempotency key {quoted(self._key, 60)}"):
-            yield from self._require_conditions()
             offer = self._changed(fresh, id=self._digest(fresh)[:32])
             key, holder = self._home, upload
             for _ in range(_MOST_ROUNDS):

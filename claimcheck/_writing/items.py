@@ -12,7 +12,9 @@ from typing import Any
 from .._codec import records
 from .._format.batching import Batch, Batcher
 from .._runtime.steps import Steps
+from .._transfer.context import Context
 from ..errors import InvalidItem
+from .idempotency import Claim
 
 Prepare = Callable[[Any, int], Any]
 """Takes an item and its index, and gives what is to be stored."""
@@ -22,6 +24,7 @@ _ASYNC_ITEMS_PER_TURN = 500
 
 class Source(ABC):
     kind = "items"
+    codec = "msgpack+zstd"
     finished = False
     """True as soon as the last batch has been handed out."""
 
@@ -95,7 +98,17 @@ class _AsyncItems(Source):
                 await self._items.aclose()
 
 
-def item_source(items: Any, batcher: Batcher, prepare: Prepare | None, awaits: bool) -> Source:
+def item_source(
+    context: Context, items: Any, awaits: bool, item_type: Any, claim: Claim | None
+) -> Source:
+    prepare: Prepare | None = None
+    if item_type is not None:
+        from .._codec.validate_on_put import vetter
+
+        prepare = vetter(item_type, context.limits)
+    if claim is not None:
+        claim.prepare, prepare = prepare, claim.absorb
+    batcher = Batcher(context.batch_size, context.limits)
     if type(items) is not list:
         _require_list(items, awaits)
         if awaits and isinstance(items, AsyncIterable):

@@ -11,15 +11,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from .._format import blobs, layout
-from .._format.batching import Batch, Batcher
-from .._format.ticket import CODECS, VERSION, Blob, Ticket, check_totals, copy_header
+from .._format.batching import Batch
+from .._format.ticket import VERSION, Blob, Ticket, check_totals, copy_header
 from .._limits import MIB
 from .._runtime.steps import Steps, result_of
 from .._telemetry import Operation
 from .._transfer.context import Context
 from .._transfer.upload import Upload, fits, require_fit
 from . import idempotency
-from .items import Prepare, Source, item_source
+from .items import Source, item_source
 
 _COMPRESS_IN_PLACE = MIB // 4
 _SAMPLE_BLOB = Blob(layout.INDEX, 1, 1, 1, "0" * 64)
@@ -35,16 +35,10 @@ def put(
     max_message_bytes: int | None = None,
 ) -> Steps[Ticket]:
     header = copy_header(header, context.limits)
-    prepare: Prepare | None = None
     claim = None
-    if item_type is not None:
-        from .._codec.validate_on_put import vetter
-
-        prepare = vetter(item_type, context.limits)
     if idempotency_key is not None:
-        claim = idempotency.Claim(context, idempotency_key, header, prepare)
-        prepare = claim.absorb
-    source = item_source(items, Batcher(context.batch_size, context.limits), prepare, awaits)
+        claim = idempotency.Claim(context, idempotency_key, header)
+    source = item_source(context, items, awaits, item_type, claim)
     return write(context, source, header, context.budget(max_message_bytes), claim)
 
 
@@ -58,6 +52,8 @@ def write(
     with Operation("put") as operation:
         writer = _Writer(context, source, header, budget, operation)
         try:
+            if claim is not None:
+                yield from claim.begin()
             ticket = yield from writer.store_all()
             if claim is not None:
                 ticket = yield from claim.settle(ticket, writer.upload, budget)
@@ -159,7 +155,7 @@ class _Writer:
             raw_bytes=self._tally.raw_bytes,
             created=self.upload.created,
             expires=self.upload.expires,
-            codec=CODECS[self._source.kind],
+            codec=self._source.codec,
             batch_count=self._batches,
             first_batch=0,
             span=self._batches,

@@ -1,0 +1,25 @@
+"""The caller's choices of how items are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from .._limits import Limits
+
+
+class CodecSettings(NamedTuple):
+    limits: Limits
+    convert: Mapping[type, Callable[[Any], Any]]
+    columns: bool
+
+    @classmethod
+    def checked(
+        cls, limits: Limits, convert: Mapping[type, Callable[[Any], Any]] | None, columns: bool
+    ) -> CodecSettings:
+        convert = {} if convert is None else convert
+        if not isinstance(convert, Mapping) or not all(
+            isinstance(kind, type) and callable(function) for kind, function in convert.items()
+        ):
+            raise TypeError("convert must map classes to functions, like {ObjectId: str}")
+        return cls(limits, dict(convert), columns)

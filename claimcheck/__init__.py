@@ -2,12 +2,14 @@
 
 from ._client import ClaimCheck
 from ._format.encryption import Encryption
+from ._format.messages import message_kind
 from ._format.ticket import Ticket
 from ._ledger.ledger import Ledger, Processed, Progress
 from ._limits import Limits
 from ._reading.items import Place
 from ._reading.payload import Payload
 from ._upkeep.sweep import Swept
+from ._writing.draft import Draft
 from ._writing.wrap import Sent
 from .errors import (
     ClaimCheckError,
@@ -26,6 +28,7 @@ from .errors import (
 __all__ = [
     "ClaimCheck",
     "ClaimCheckError",
+    "Draft",
     "Encryption",
     "InvalidItem",
     "InvalidTicket",
@@ -46,4 +49,5 @@ __all__ = [
     "Ticket",
     "TooLarge",
     "UnsupportedTicket",
+    "message_kind",
 ]

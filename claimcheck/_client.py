@@ -18,7 +18,7 @@ from ._format.messages import Message, Plain, classify
 from ._format.ticket import DEFAULT_LIMITS, Ticket, not_a_ticket
 from ._limits import Limits, require_count
 from ._reading import body as bodies
-from ._reading.items import Parsed, Stored
+from ._reading.items import OnInvalid, Parsed, Stored
 from ._reading.payload import Payload
 from ._runtime import steps
 from ._runtime.steps import Steps, arun, run
@@ -28,12 +28,15 @@ from ._transfer.upload import Upload
 from ._upkeep import payloads
 from ._upkeep.sweep import Swept, sweep
 from ._writing import put, wrap
+from ._writing.draft import Draft
+from ._writing.draw import Draw
 from ._writing.offload import offload
 from .errors import InvalidTicket
 from .stores import Store, open_store
 
 T = TypeVar("T")
 _Parse = Callable[[Any], Any]
+_USUAL_BUDGET = 65_536
 
 
 class ClaimCheck:
@@ -45,10 +48,10 @@ class ClaimCheck:
         *,
         ttl: timedelta | str = "45d",
         batch_size: int = 10_000,
-        max_message_bytes: int = 65_536,
+        max_message_bytes: int | None = None,
         inline: bool = True,
         concurrency: int = 10,
-        timeout: timedelta | str = "60s",
+        timeout: float | timedelta | str = "60s",
         limits: Limits = DEFAULT_LIMITS,
         lifecycle: bool = True,
         encryption: Encryption | None = None,
@@ -58,6 +61,10 @@ class ClaimCheck:
     ) -> None:
         require_count("batch_size", batch_size)
         require_count("concurrency", concurrency)
+        if max_message_bytes is None:
+            max_message_bytes = min(_USUAL_BUDGET, limits.max_message_bytes)
+        if isinstance(timeout, int | float):
+            timeout = f"{timeout:f}s"
         require_count("max_message_bytes", max_message_bytes)
         if max_message_bytes > limits.max_message_bytes:
             raise ValueError("max_message_bytes is above Limits.max_message_bytes; lower it")
@@ -70,7 +77,7 @@ class ClaimCheck:
             codec=CodecSettings.checked(limits, convert, columns),
             store=store if isinstance(store, Store) else open_store(store),
             batch_size=batch_size,
-            max_message_bytes=max_message_bytes,
+            message_budget=max_message_bytes,
             inline=inline,
             concurrency=concurrency,
             limits=limits,
@@ -89,7 +96,7 @@ class ClaimCheck:
 
     @property
     def max_message_bytes(self) -> int:
-        return self._context.max_message_bytes
+        return self._context.message_budget
 
     @property
     def limits(self) -> Limits:
@@ -107,8 +114,8 @@ class ClaimCheck:
         max_message_bytes: int | None = None,
     ) -> Ticket:
         """Store the items, and return once every blob is stored."""
-        options = header, item_type, idempotency_key, max_message_bytes
-        return run(put.put(self._context, items, False, *options))
+        options = self._context.budget(max_message_bytes), header, item_type, idempotency_key
+        return run(put.put(self._context, Draw(items), False, *options))
 
     async def aput(
         self,
@@ -119,26 +126,41 @@ class ClaimCheck:
         idempotency_key: str | None = None,
         max_message_bytes: int | None = None,
     ) -> Ticket:
-        options = header, item_type, idempotency_key, max_message_bytes
-        return await arun(put.put(self._context, items, True, *options))
+        options = self._context.budget(max_message_bytes), header, item_type, idempotency_key
+        return await arun(put.put(self._context, Draw(items, True), True, *options))
 
     @overload
     def open(
-        self, message: Message, item_type: type[T], *, plain: _Parse | None = None
+        self,
+        message: Message,
+        item_type: type[T],
+        *,
+        plain: _Parse | None = None,
+        on_invalid: OnInvalid | None = None,
     ) -> Payload[T]: ...
 
     @overload
     def open(
-        self, message: Message, item_type: Any = None, *, plain: _Parse | None = None
+        self,
+        message: Message,
+        item_type: Any = None,
+        *,
+        plain: _Parse | None = None,
+        on_invalid: OnInvalid | None = None,
     ) -> Payload[Any]: ...
 
     def open(
-        self, message: Message, item_type: Any = None, *, plain: _Parse | None = None
+        self,
+        message: Message,
+        item_type: Any = None,
+        *,
+        plain: _Parse | None = None,
+        on_invalid: OnInvalid | None = None,
     ) -> Payload[Any]:
         """The payload behind a message. Makes no request."""
         found = bodies.find(self._context, message)
         if isinstance(found, Ticket) and found.kind == "items":
-            return Payload(Stored(self._context, found), item_type)
+            return Payload(Stored(self._context, found), item_type, on_invalid)
         if plain is None:
             if isinstance(found, Plain):
                 raise not_a_ticket()
@@ -149,7 +171,7 @@ class ClaimCheck:
         contents = Parsed(self._context, found, plain)
         if isinstance(found, Plain):
             run(contents.load())
-        return Payload(contents, item_type)
+        return Payload(contents, item_type, on_invalid)
 
     @overload
     def wrap(self, send: Callable[..., Coroutine[Any, Any, Any]]) -> wrap.AsyncSend: ...
@@ -161,18 +183,36 @@ class ClaimCheck:
         """Turn a function that sends text into one that sends lists; async if `send` is."""
         return wrap.wrap(self._context, send)
 
+    def draft(self, items: Any, /, **options: Any) -> Draft:
+        """Begin a message, in a producer of your own. Reads and stores nothing yet.
+
+        `items` are those of `put`, or a `Ticket` to forward. `put`'s options are kept for storing,
+        and the others become `Draft.options`. Raises `ValueError` for any that do not apply.
+        """
+        return Draft(self._context, items, options)
+
     # Bodies
 
     def offload(
-        self, body: str | bytes | IO[bytes], *, max_message_bytes: int | None = None
+        self,
+        body: str | bytes | IO[bytes],
+        *,
+        header: Mapping[str, Any] | None = None,
+        max_message_bytes: int | None = None,
     ) -> str | bytes:
         """The body itself if it fits in a message, else the text of a ticket for it."""
-        return run(offload(self._context, body, max_message_bytes, False))
+        budget = self._context.budget(max_message_bytes)
+        return run(offload(self._context, body, header, budget, False))
 
     async def aoffload(
-        self, body: str | bytes | IO[bytes], *, max_message_bytes: int | None = None
+        self,
+        body: str | bytes | IO[bytes],
+        *,
+        header: Mapping[str, Any] | None = None,
+        max_message_bytes: int | None = None,
     ) -> str | bytes:
-        return await arun(offload(self._context, body, max_message_bytes, True))
+        budget = self._context.budget(max_message_bytes)
+        return await arun(offload(self._context, body, header, budget, True))
 
     def restore(self, message: Message) -> str | bytes:
         """What was offloaded, whole."""

@@ -21,7 +21,7 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import aclosing, closing, suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -118,7 +118,11 @@ def _pages(items: Iterable[T], size: int) -> Generator[list[T], None, None]:
         while page := list(islice(iterator, size)):
             yield page
     finally:
-        if iterator is not items and inspect.isgenerator(iterator):
+        if (
+            iterator is not items
+            and isinstance(iterator, Generator | chain)
+            and hasattr(iterator, "close")
+        ):
             iterator.close()  # or a payload would keep its prefetch while the error is held
 
 
@@ -140,7 +144,7 @@ async def _apages(
         if page:
             yield page
     finally:
-        if iterator is not items and inspect.isasyncgen(iterator):
+        if iterator is not items and hasattr(iterator, "aclose"):
             await iterator.aclose()
 
 

@@ -1,21 +1,25 @@
 """AES-256-GCM for blobs, the index and inline data.
 
 Each payload has its own key, derived from a salt in the ticket, and each blob is bound to its
-name. A MAC ties the ticket's id and extent to the salt. The header is left out on purpose:
-routers and databases rewrite it.
+name. A MAC ties the ticket's id, extent and header to the salt. The header is signed by value,
+since routers and databases respace and reorder it. Tickets of 0.1.0 lack that feature; the MAC
+differs with it, so it can be neither stripped nor added without the key.
 """
 
 from __future__ import annotations
 
 import hmac
+import json
 import os
 import re
 from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
 
 from msgspec.structs import replace
 
 from ..errors import InvalidTicket, PayloadCorrupt, StoreMisconfigured, needs_extra, quoted
-from .ticket import ENCRYPTION, Seal, Ticket
+from .ticket import ENCRYPTION, SIGNED_HEADER, Seal, Ticket
 
 _NONCE_BYTES = 12
 _TAG_BYTES = 16
@@ -42,11 +46,22 @@ class Cipher:
                 return self._aes.decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], name.encode())
         except InvalidTag:
             pass
-        raise PayloadCorrupt("the blob was not encrypted for this payload and place; send it again")
+        raise PayloadCorrupt(
+            "the blob was not encrypted for this payload and position; send it again"
+        )
 
 
 class Encryption:
-    """Keys of 32 bytes by id. `write_with` (default: the first) writes; all of them read."""
+    """Keys for `ClaimCheck(..., encryption=...)`. Needs the `encryption` extra.
+
+    Args:
+        keys: 32 random bytes for each key id. All of them read.
+        write_with: The id of the key that writes; by default the first.
+        allow_plain: Also read messages that are not encrypted, while producers move over.
+
+    Raises:
+        ValueError: A key or an id is malformed.
+    """
 
     def __init__(
         self, keys: Mapping[str, bytes], *, write_with: str | None = None, allow_plain: bool = False
@@ -87,17 +102,33 @@ class Encryption:
     def _ticket_mac(self, t: Ticket, seal: Seal) -> str:
         extent = (t.count, t.batch_count, t.first_batch, t.span, t.first_item, t.page, t.page_count)
         parts = (seal.salt, t.id, t.kind, int(t.created.timestamp()), *extent)
-        return self._mac(seal.key_id, "ticket " + " ".join(map(str, parts))).hex()
+        text = "ticket " + " ".join(map(str, parts))
+        if SIGNED_HEADER in t.requires:
+            header = json.dumps(_by_value(t.header), sort_keys=True, separators=(",", ":"))
+            text = f"{SIGNED_HEADER} {text} {t.codec} {header}"
+        return self._mac(seal.key_id, text).hex()
+
+    def sign_new(self, ticket: Ticket, seal: Seal) -> Ticket:
+        requires = (*ticket.requires, ENCRYPTION, SIGNED_HEADER)
+        return self.sign(replace(ticket, requires=requires), seal)
 
     def sign(self, ticket: Ticket, seal: Seal) -> Ticket:
-        signed = replace(seal, mac=self._ticket_mac(ticket, seal))
-        return replace(ticket, encryption=signed, requires=(ENCRYPTION,))
+        return replace(ticket, encryption=replace(seal, mac=self._ticket_mac(ticket, seal)))
 
     def verify(self, ticket: Ticket, seal: Seal) -> None:
         if seal.key_id not in self._keys or seal.key_check != self._key_check(seal.key_id):
             raise _no_key(seal)
         if not hmac.compare_digest(seal.mac.encode(), self._ticket_mac(ticket, seal).encode()):
             raise InvalidTicket("the ticket was altered after its encryption; send it again")
+
+
+def _by_value(value: Any) -> Any:
+    """JSON has one kind of number, so a router may write 1.0 as 1."""
+    if isinstance(value, dict):
+        return {key: _by_value(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return list(map(_by_value, value))
+    return int(Decimal(repr(value))) if isinstance(value, float) and value.is_integer() else value
 
 
 def _no_key(seal: Seal) -> StoreMisconfigured:

@@ -1,19 +1,21 @@
-"""Tell apart what a queue may deliver: a ticket, an AWS pointer, an SNS envelope or plain data."""
+"""Tell apart what a queue may deliver: a ticket, an AWS pointer, an envelope or plain data."""
 
 from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import msgspec
 
 from .._limits import Limits
 from ..errors import ClaimCheckError, InvalidTicket
 from .json_depth import nests_deeper
-from .ticket import Ticket, check_ticket, message_bytes
+from .ticket import BOM, Ticket, check_ticket, message_bytes
 
-Message = Ticket | str | bytes
+Message = Ticket | str | bytes | Mapping[str, Any]
 
 _POINTER_CLASSES = (
     "software.amazon.payloadoffloading.PayloadS3Pointer",
@@ -22,7 +24,8 @@ _POINTER_CLASSES = (
 _POINTER = re.compile(rb'\s*\[\s*"(?:%b)"' % "|".join(map(re.escape, _POINTER_CLASSES)).encode())
 _OBJECT = re.compile(rb"\s*\{")
 _TICKET_MEMBER = re.compile(rb'"claimcheck"\s*:')
-_ENVELOPE_MEMBER = re.compile(rb'"Type"\s*:\s*"Notification"')
+_NOTIFICATION = re.compile(rb'"Type"\s*:\s*"Notification"')
+_EVENT = re.compile(rb'"detail-type"\s*:')
 _MOST_ENVELOPES = 4
 
 
@@ -48,17 +51,51 @@ class _Members(msgspec.Struct):
     Type: msgspec.Raw = msgspec.Raw()
     TopicArn: msgspec.Raw = msgspec.Raw()
     Message: msgspec.Raw = msgspec.Raw()
+    detail: msgspec.Raw = msgspec.Raw()
+    detail_type: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="detail-type")
 
 
 _members = msgspec.json.Decoder(_Members).decode
 
 
 def classify(message: Message, limits: Limits) -> Ticket | Pointer | Plain:
-    """What a message is, once out of its SNS envelopes. Makes no request."""
+    """What a message is, once out of its SNS and EventBridge envelopes. Makes no request."""
     if isinstance(message, Ticket):
         check_ticket(message, limits)
         return message
-    return _classify(message, limits, _MOST_ENVELOPES)
+    if not isinstance(message, Mapping):
+        return _classify(message, limits, _MOST_ENVELOPES)
+    found = _classify(text := json_of(message), limits, _MOST_ENVELOPES)
+    if isinstance(found, Plain) and found.body is text:
+        raise InvalidTicket("the dict holds no ticket; pass an ordinary message as text")
+    return found
+
+
+def json_of(message: Mapping[str, Any]) -> bytes:
+    """The text of a message that a client or a router has already parsed."""
+    try:
+        return msgspec.json.encode(dict(message))
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        raise InvalidTicket("the dict is not plain JSON; pass the message as it arrived") from None
+
+
+def message_kind(message: str | bytes) -> Literal["ticket", "pointer", "envelope", "plain"]:
+    """What a message looks like from outside, whether or not it is valid. Parses nothing.
+
+    An "envelope" is from SNS, or from EventBridge with a ticket, so it may have other subscribers.
+    A "pointer" is from AWS's extended clients. A reader takes any "plain" message just as it is.
+    """
+    data = message.encode("utf-8", "surrogatepass") if isinstance(message, str) else message
+    data = data.removeprefix(BOM)
+    if _POINTER.match(data):
+        return "pointer"
+    if not _OBJECT.match(data):
+        return "plain"
+    if _NOTIFICATION.search(data):
+        return "envelope"
+    if _TICKET_MEMBER.search(data):
+        return "envelope" if _EVENT.search(data) else "ticket"
+    return "plain"
 
 
 def is_unmistakable(body: str | bytes, limits: Limits) -> bool:
@@ -72,11 +109,10 @@ def is_unmistakable(body: str | bytes, limits: Limits) -> bool:
 
 def _classify(message: str | bytes, limits: Limits, envelopes: int) -> Ticket | Pointer | Plain:
     data = message_bytes(message, limits)
-    if _POINTER.match(data):
+    kind = message_kind(data)
+    if kind == "pointer":
         return _pointer(data)
-    if not _OBJECT.match(data) or not (
-        _TICKET_MEMBER.search(data) or _ENVELOPE_MEMBER.search(data)
-    ):
+    if kind == "plain":
         return Plain(message)
     try:
         return Ticket.parse(data, limits)
@@ -90,15 +126,18 @@ def _classify(message: str | bytes, limits: Limits, envelopes: int) -> Ticket | 
             ) from None
         if members.claimcheck:
             raise
-    if bytes(members.Type) != b'"Notification"' or bytes(members.Message)[:1] != b'"':
+    if members.detail_type and members.detail:
+        content: str | bytes = bytes(members.detail)
+    elif bytes(members.Type) == b'"Notification"' and bytes(members.Message)[:1] == b'"':
+        try:
+            content = msgspec.json.decode(members.Message, type=str)
+        except (ValueError, msgspec.DecodeError):
+            raise InvalidTicket("the SNS envelope's text is invalid; check its publisher") from None
+    else:
         return Plain(message)
     if not envelopes:
         raise InvalidTicket("the message is inside too many SNS envelopes; use raw delivery")
-    try:
-        text = msgspec.json.decode(members.Message, type=str)
-    except (ValueError, msgspec.DecodeError):
-        raise InvalidTicket("the SNS envelope holds invalid text; check its publisher") from None
-    inner = _classify(text, limits, envelopes - 1)
+    inner = _classify(content, limits, envelopes - 1)
     # Without a topic this may be the user's own JSON, which must reach them whole.
     return Plain(message) if isinstance(inner, Plain) and not members.TopicArn else inner
 

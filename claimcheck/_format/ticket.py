@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -18,8 +19,10 @@ from .json_depth import nests_deeper
 VERSION = 1
 CODECS = {"items": ("msgpack+zstd", "columns+zstd"), "text": ("zstd",), "bytes": ("zstd",)}
 ENCRYPTION = "encryption"
+SIGNED_HEADER = "signed-header"
 DEFAULT_LIMITS = Limits()
 INDEX_BYTES_PER_BLOB = 160
+BOM = b"\xef\xbb\xbf"
 
 _ID = re.compile(r"[0-9a-f]{32}")
 _CUT = re.compile(r"[0-9a-f]{16}")
@@ -46,8 +49,27 @@ class Seal(msgspec.Struct, frozen=True):
     mac: str = ""
 
 
+class Copies:
+    """Counts how often this process has written out a ticket of one payload, to send it on."""
+
+    count = 0
+
+
+_copies: WeakValueDictionary[str, Copies] = WeakValueDictionary()
+
+
+def copies_of(ticket: Ticket) -> Copies:
+    """Counting goes on for as long as the caller holds the result."""
+    return _copies.setdefault(ticket.id, Copies())
+
+
 class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A claim on a payload, or on one page of it. `str(ticket)` is the message to send."""
+    """A claim on a payload, or on one page of it. `str(ticket)` is the message to send.
+
+    `id` names the payload, and is the same in its pages and renewals. `count` is the number of
+    items (for a body, of bytes), `header` the producer's JSON, and `expires` the time until which
+    the blobs last. `page` counts from 0 up to `page_count`.
+    """
 
     version: int = msgspec.field(name="claimcheck")
     id: str
@@ -80,7 +102,10 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @classmethod
     def parse(cls, text: str | bytes, limits: Limits = DEFAULT_LIMITS) -> Ticket:
-        """Read and check a ticket. Makes no request."""
+        """Read and check a ticket's text. Makes no request.
+
+        Raises `InvalidTicket`, `UnsupportedTicket` for a newer format, or `TooLarge`.
+        """
         data = message_bytes(text, limits)
         if nests_deeper(data, max(limits.max_depth + 1, 3)):
             raise limits.exceeded("max_depth", "the nesting of the message")
@@ -94,11 +119,16 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return ticket
 
     def __str__(self) -> str:
+        if copies := _copies.get(self.id):
+            copies.count += 1
         text = _encode(self).decode()
         return text if text.isascii() else json.dumps(json.loads(text), separators=(",", ":"))
 
     def __repr__(self) -> str:
         return f"<Ticket {self.id} page {self.page}/{self.page_count}, {self.count} {self.kind}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (str(self),)
 
     def __hash__(self) -> int:
         return hash((self.id, self.page, self.page_count))
@@ -115,16 +145,20 @@ _decode = msgspec.json.Decoder(Ticket).decode
 _encode = msgspec.json.Encoder().encode
 
 
+def _unpickle(text: str) -> Ticket:
+    return _decode(text)
+
+
 def message_bytes(message: str | bytes, limits: Limits) -> bytes:
     if not isinstance(message, str | bytes | bytearray | memoryview):
         raise InvalidTicket(
-            f"a message must be a Ticket, str or bytes, not {type(message).__name__};"
+            f"a message must be a Ticket, str, bytes or dict, not {type(message).__name__};"
             " pass the message's body as it arrived"
         )
     limits.check("max_message_bytes", len(message), "the size of the message")
     data = message.encode("utf-8", "surrogatepass") if isinstance(message, str) else bytes(message)
     limits.check("max_message_bytes", len(data), "the size of the message")
-    return data.removeprefix(b"\xef\xbb\xbf")
+    return data.removeprefix(BOM)
 
 
 def not_a_ticket() -> InvalidTicket:
@@ -156,7 +190,7 @@ def _check_support(version: int, requires: Sequence[str]) -> None:
     if version > VERSION:
         raise _unsupported(f"format version {version}")
     for feature in requires:
-        if feature != ENCRYPTION:
+        if feature not in (ENCRYPTION, SIGNED_HEADER):
             raise _unsupported(f"the feature {quoted(feature)}")
 
 
@@ -199,7 +233,8 @@ def _fault(t: Ticket) -> str | None:
         return "batch numbers"
     if t.page_count == 1 and (t.span != t.batch_count or t.first_item):
         return "batch numbers"
-    if (t.encryption is None) == (ENCRYPTION in t.requires):
+    sealed = t.encryption is not None
+    if sealed != (ENCRYPTION in t.requires) or (SIGNED_HEADER in t.requires and not sealed):
         return "encryption"
     if t.folder is not None and not layout.FOLDER.fullmatch(t.folder):
         return "folder"

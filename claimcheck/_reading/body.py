@@ -85,20 +85,13 @@ class PartsFile(io.RawIOBase):
     def __init__(self, parts: Generator[bytes, None, None]) -> None:
         self._parts = parts
         self._part = memoryview(b"")
-        self._failure: BaseException | None = None
 
     def readable(self) -> bool:
         return True
 
     def _current(self) -> memoryview:
-        if self._failure is not None:  # a second read must not pass for the end of the file
-            raise self._failure
-        try:
-            while not self._part and (part := next(self._parts, None)) is not None:
-                self._part = memoryview(part)
-        except BaseException as error:
-            self._failure = error
-            raise
+        while not self._part and (part := next(self._parts, None)) is not None:
+            self._part = memoryview(part)
         return self._part
 
     def readinto(self, buffer: Any) -> int:

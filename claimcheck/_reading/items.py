@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._codec.decoder import decode_batch
@@ -12,13 +13,19 @@ from .._format.ticket import Blob, Ticket
 from .._runtime.steps import Out, Steps, Stream
 from .._transfer import download
 from .._transfer.context import Context
-from ..errors import InvalidTicket
+from ..errors import InvalidItem, InvalidTicket
 from . import body as bodies
 
-Run = tuple[list[Any], bool]
-"""Some items, and whether they end their batch."""
-
+OnInvalid = Callable[[Any, InvalidItem], object]
 _PLAIN_RUN = 64
+
+
+class Run(NamedTuple):
+    """Some items in a row. It is empty where an invalid item was set aside."""
+
+    items: list[Any]
+    ends_batch: bool
+    ends_reading: bool
 
 
 class Place(NamedTuple):
@@ -29,6 +36,42 @@ class Place(NamedTuple):
     size: int
 
 
+class Reading(NamedTuple):
+    """Which items one pass over a payload wants, and as what."""
+
+    item_type: Any
+    on_invalid: OnInvalid | None
+    awaits: bool
+    start: int = 0
+    only: frozenset[Place] | None = None
+
+    def typed(self, runs: Iterable[list[Any]], index: int) -> Iterable[list[Any] | Invalid]:
+        if self.item_type is None:
+            return runs
+        from .._codec.validate_on_read import validated
+
+        return validated(runs, index, self.item_type)
+
+    def set_aside(self, invalid: Invalid) -> Steps[None]:
+        if self.on_invalid is None:
+            raise invalid.error
+        result = self.on_invalid(invalid.item, invalid.error)
+        if inspect.isawaitable(result):
+            if not self.awaits:
+                if inspect.iscoroutine(result):
+                    result.close()
+                raise needs_async_reading()
+            yield _awaited(result)
+
+
+async def _awaited(result: Awaitable[object]) -> None:
+    await result
+
+
+def needs_async_reading() -> TypeError:
+    return TypeError("`on_invalid` is async; read with `async for`, or pass a plain function")
+
+
 class Contents(ABC):
     ticket: Ticket | None = None
     _first_item = 0
@@ -37,40 +80,35 @@ class Contents(ABC):
     def places(self) -> Steps[list[Place]]: ...
 
     @abstractmethod
-    def runs(self, wanted: Sequence[Place], start: int, item_type: Any) -> Stream[Run]: ...
+    def runs(self, wanted: Sequence[Place], reading: Reading) -> Stream[Run]: ...
 
-    @abstractmethod
-    def verify(self) -> Steps[None]: ...
+    def verify(self) -> Steps[None]:
+        yield from ()
 
-    def select(self, start: int, only: frozenset[Place] | None) -> Steps[tuple[list[Place], int]]:
-        """The batches that a reading needs, and how many items it will give."""
-        places = yield from self.places()
+    def read(self, reading: Reading) -> Stream[Run]:
+        places, only = (yield from self.places()), reading.only
         if only is not None and not only.issubset(places):
             raise ValueError("these are not places of this payload; take them from places()")
         wanted = [
             place
             for place in places
-            if self._skipped(place, start) < place.size and (only is None or place in only)
+            if self._skipped(place, reading) < place.size and (only is None or place in only)
         ]
-        return wanted, sum(place.size - self._skipped(place, start) for place in wanted)
+        yield from self.runs(wanted, reading)
 
-    def _skipped(self, place: Place, start: int) -> int:
-        return max(0, self._first_item + start - place.start)
+    def _skipped(self, place: Place, reading: Reading) -> int:
+        return max(0, self._first_item + reading.start - place.start)
 
     def _typed(
-        self, runs: Iterable[list[Any]], place: Place, skip: int, item_type: Any
+        self, runs: Iterable[list[Any]], place: Place, last: Place, reading: Reading
     ) -> Stream[Run]:
-        index, end = place.start + skip, place.start + place.size
-        typed: Iterable[list[Any] | Invalid] = runs
-        if item_type is not None:
-            from .._codec.validate_on_read import validated
-
-            typed = validated(runs, index, item_type)
-        for run in typed:
+        index, end = place.start + self._skipped(place, reading), place.start + place.size
+        for run in reading.typed(runs, index):
             if isinstance(run, Invalid):
-                raise run.error
+                yield from reading.set_aside(run)
+                index, run = index + 1, []
             index += len(run)
-            yield Out((run, index == end))
+            yield Out(Run(run, index == end, index == end and place == last))
 
 
 class Stored(Contents):
@@ -90,14 +128,14 @@ class Stored(Contents):
             start += blob.count
         return places
 
-    def runs(self, wanted: Sequence[Place], start: int, item_type: Any) -> Stream[Run]:
+    def runs(self, wanted: Sequence[Place], reading: Reading) -> Stream[Run]:
         places = iter(wanted)
 
         def decode(blob: Blob, raw: bytes) -> Stream[Run]:
             place = next(places)
-            skip = self._skipped(place, start)
+            skip = self._skipped(place, reading)
             runs = decode_batch(raw, blob.count, self._context.limits, skip)
-            return self._typed(runs, place, skip, item_type)
+            return self._typed(runs, place, wanted[-1], reading)
 
         entries = [self._blobs[place.number - self.ticket.first_batch] for place in wanted]
         return download.read(self._context, self.ticket, entries, decode)
@@ -141,15 +179,17 @@ class Parsed(Contents):
         starts = range(0, total, size)
         return [Place(n, start, min(size, total - start)) for n, start in enumerate(starts)]
 
-    def runs(self, wanted: Sequence[Place], start: int, item_type: Any) -> Stream[Run]:
+    def runs(self, wanted: Sequence[Place], reading: Reading) -> Stream[Run]:
         items = yield from self.load()
-        if item_type is not None:  # validators may change their input, so parse anew next time
+        if (
+            reading.item_type is not None
+        ):  # validators may change their input, so parse anew next time
             self._items = None
         for place in wanted:
-            skip = self._skipped(place, start)
+            skip = self._skipped(place, reading)
             batch = items[place.start + skip : place.start + place.size]
             runs = (batch[at : at + _PLAIN_RUN] for at in range(0, len(batch), _PLAIN_RUN))
-            yield from self._typed(runs, place, skip, item_type)
+            yield from self._typed(runs, place, wanted[-1], reading)
 
     def verify(self) -> Steps[None]:
         return bodies.verify(self._context, self._found)

@@ -12,36 +12,62 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from contextlib import aclosing, closing
-from itertools import repeat, starmap
+from contextlib import closing
+from copy import deepcopy
+from itertools import chain, repeat, starmap
 from typing import Any, Generic, TypeVar
 
-from .._format.ticket import Ticket
+from .._format.ticket import Ticket, copies_of
 from .._limits import require_count
 from .._runtime import steps
-from .._runtime.steps import Out, Stream
-from .items import Contents, Place
+from .._runtime.steps import Out, Steps, Stream, is_async
+from .items import Contents, OnInvalid, Place, Reading, Run, needs_async_reading
 
 T = TypeVar("T")
 R = TypeVar("R")
+_Cut = Callable[[Run], list[list[Any]]]
+"""Takes each run of a reading, and gives the lists that are ready."""
 
 
 class Payload(Generic[T]):
-    """Made by `ClaimCheck.open`."""
+    """A lazy list, made by `ClaimCheck.open`. Each `for` or `async for` reads it anew.
 
-    def __init__(self, contents: Contents, item_type: Any) -> None:
+    Reading raises `StoreUnavailable`, `StoreMisconfigured`, `PayloadMissing`, `PayloadCorrupt`,
+    `TooLarge`, or `InvalidItem` for an item that fails the item type. An iterator that has raised
+    raises again if it is resumed.
+    """
+
+    def __init__(
+        self, contents: Contents, item_type: Any, on_invalid: OnInvalid | None = None
+    ) -> None:
+        if on_invalid is not None and not callable(on_invalid):
+            raise TypeError("on_invalid must be a function of an item and its error")
         self._contents = contents
         self._item_type = item_type
+        self._on_invalid = on_invalid
+        self._header: dict[str, Any] | None = None
         self._began = self._ended = False
+        self._error: Exception | None = None
+        """What ended the latest reading, for a consumer whose handler hides it."""
+        self._copies = copies_of(contents.ticket) if contents.ticket else None
+        self._copies_at_open = self._copies.count if self._copies else 0
+
+    @property
+    def _forwarded(self) -> bool:
+        """Whether this process has since written out a ticket for the same blobs."""
+        return self._copies is not None and self._copies.count > self._copies_at_open
 
     @property
     def ticket(self) -> Ticket | None:
-        """None for a message that `plain` parsed."""
+        """The ticket; None for items that came in an ordinary message."""
         return self._contents.ticket
 
     @property
     def header(self) -> dict[str, Any]:
-        return self.ticket.header if self.ticket else {}
+        """A copy of the producer's header: changing it does not change the ticket."""
+        if self._header is None:
+            self._header = deepcopy(self.ticket.header) if self.ticket else {}
+        return self._header
 
     @property
     def unfinished(self) -> bool:
@@ -49,36 +75,48 @@ class Payload(Generic[T]):
         return self._began and not self._ended
 
     def __len__(self) -> int:
+        """The number of items that were sent, invalid ones included."""
         return self.ticket.count if self.ticket else sum(place.size for place in self.places())
 
     def __repr__(self) -> str:
         return f"<Payload of {self.ticket!r}>" if self.ticket else "<Payload of a plain message>"
 
     def __iter__(self) -> Iterator[T]:
-        return _flatten(steps.stream(self._read(_runs)))
+        return _Items.of(steps.stream(self._read(_runs, False)))
 
     def __aiter__(self) -> AsyncIterator[T]:
-        return _aflatten(steps.astream(self._read(_runs)))
+        return _AsyncItems(steps.astream(self._read(_runs, True)))
 
     def batches(self, size: int | None = None, start: int = 0) -> Generator[list[T], None, None]:
-        """Lists as they were stored, or of `size` items, from the item at `start`."""
-        return steps.stream(self._batches(size, start))
+        """Lists as they were stored, or of `size` items, from the item at `start`.
+
+        Blobs before `start` are not fetched. No list is empty.
+        """
+        return steps.stream(self._batches(size, start, False))
 
     def abatches(self, size: int | None = None, start: int = 0) -> AsyncGenerator[list[T], None]:
-        return steps.astream(self._batches(size, start))
+        """`batches` for `async for`."""
+        return steps.astream(self._batches(size, start, True))
 
     def places(self) -> list[Place]:
         """Where each stored batch lies in the whole payload. Downloads no batch."""
-        return steps.run(self._contents.places())
+        return steps.run(self._places())
 
     def batches_at(self, places: Iterable[Place]) -> Generator[list[T], None, None]:
-        """The stored batches at some of `places()`, in stored order; the rest is not fetched."""
-        return steps.stream(self._read(_Recut(None), only=frozenset(places)))
+        """One list for each of some `places()`, in stored order; the rest is not fetched.
+
+        A list lacks the items that `on_invalid` has set aside, and so may be empty.
+        """
+        return steps.stream(self._read(_Recut(None, True), False, only=frozenset(places)))
 
     def map(
         self, call: Callable[[list[T]], R], *, size: int, concurrency: int, retries: int = 0
     ) -> list[R]:
-        """`call` on lists of `size` items, `concurrency` at a time; the results in order."""
+        """`call` on lists of `size` items, in up to `concurrency` threads; the results in order.
+
+        A call that raises is tried `retries` more times. Raises `mapping.MapFailed` if a call
+        fails for good, or if reading does.
+        """
         from ..mapping import map_batches
 
         return map_batches(self, call, size=size, concurrency=concurrency, retries=retries)
@@ -91,94 +129,125 @@ class Payload(Generic[T]):
         concurrency: int,
         retries: int = 0,
     ) -> list[R]:
+        """`map` for an async `call`, in up to `concurrency` tasks."""
         from ..mapping import amap_batches
 
         return await amap_batches(self, call, size=size, concurrency=concurrency, retries=retries)
 
     def verify(self) -> None:
-        """Raise unless every blob is there with the right size. Downloads no batch."""
+        """Raise `PayloadMissing` or `PayloadCorrupt` unless every blob is there, at its size."""
         steps.run(self._contents.verify())
 
     async def averify(self) -> None:
+        """`verify` for async code."""
         await steps.arun(self._contents.verify())
 
-    def _batches(self, size: int | None, start: int) -> Stream[list[T]]:
+    def _places(self) -> Steps[list[Place]]:
+        return self._contents.places()
+
+    def _batches_at(self, places: Iterable[Place], set_aside: list[Any]) -> Stream[list[T]]:
+        """For the ledger, which calls `on_invalid` itself, inside the batch's transaction."""
+        collect = self._on_invalid and (lambda item, error: set_aside.append((item, error)))
+        self._began = True
+        reading = Reading(self._item_type, collect, False, only=frozenset(places))
+        return self._cut(_Recut(None, True), reading)
+
+    def _batches(self, size: int | None, start: int, awaits: bool) -> Stream[list[T]]:
         require_count("start", start, 0)
         if size is not None:
             require_count("size", size)
-        return self._read(_Recut(size), start)
+        return self._read(_Recut(size), awaits, start)
 
     def _read(
-        self, cut: _Cut, start: int = 0, only: frozenset[Place] | None = None
+        self, cut: _Cut, awaits: bool, start: int = 0, only: frozenset[Place] | None = None
     ) -> Stream[list[T]]:
         self._began = True
-        return self._cut(cut, start, only)
+        if self._on_invalid is not None and not awaits and is_async(self._on_invalid):
+            raise needs_async_reading()
+        return self._cut(cut, Reading(self._item_type, self._on_invalid, awaits, start, only))
 
-    def _cut(self, cut: _Cut, start: int, only: frozenset[Place] | None) -> Stream[list[T]]:
-        wanted, remaining = yield from self._contents.select(start, only)
-        with closing(self._contents.runs(wanted, start, self._item_type)) as runs:
-            for step in runs:
-                if not isinstance(step, Out):
-                    yield step
-                    continue
-                run, ends_batch = step.value
-                remaining -= len(run)
-                ready = cut(run, ends_batch, not remaining)
-                if not ready:
-                    yield None
-                while ready:
-                    # A reader that takes the last item need not ask for one more.
-                    self._ended |= not remaining and len(ready) == 1
-                    yield Out(ready.pop(0))
+    def _cut(self, cut: _Cut, reading: Reading) -> Stream[list[T]]:
+        self._error = None
+        try:
+            with closing(self._contents.read(reading)) as runs:
+                for step in runs:
+                    if not isinstance(step, Out):
+                        yield step
+                        continue
+                    ready = cut(step.value)
+                    if not ready:
+                        yield None
+                    while ready:
+                        # A reader that takes the last item need not ask for one more.
+                        self._ended |= step.value.ends_reading and len(ready) == 1
+                        yield Out(ready.pop(0))
+        except Exception as error:
+            self._error = error
+            raise
         self._ended = True
 
 
-_Cut = Callable[[list[Any], bool, bool], list[list[Any]]]
-"""Takes a run of items, and whether it ends its batch and the reading; gives what is ready."""
-
-
-def _runs(run: list[Any], ends_batch: bool, last: bool) -> list[list[Any]]:
-    return [run[:-1], run[-1:]] if last else [run]
+def _runs(run: Run) -> list[list[Any]]:
+    return [run.items[:-1], run.items[-1:]] if run.ends_reading else [run.items]
 
 
 class _Recut:
-    def __init__(self, size: int | None) -> None:
-        self._size = size
-        self._open: list[Any] = []
-        self._given: deque[Any] = deque()
-        self._last_size = 0
+    """Joins runs into lists. Besides the open one, it holds the last two that it gave."""
 
-    def __call__(self, run: list[Any], ends_batch: bool, last: bool) -> list[list[Any]]:
-        ready = self._cut(run, ends_batch, last)
+    def __init__(self, size: int | None, empty_too: bool = False) -> None:
+        self._size = size
+        self._empty_too = empty_too
+        self._open: list[Any] = []
+        self._last: deque[Any] = deque()
+        self._before_last: deque[Any] = deque()
+
+    def __call__(self, run: Run) -> list[list[Any]]:
         # The cyclic collector runs when allocations outnumber frees, which doubles the time to
         # decode a batch. So free an old batch at the pace at which the new one grows.
-        spare = len(self._given) - self._last_size
-        deque(starmap(self._given.popleft, repeat((), min(spare, len(run)))), 0)
-        for batch in ready:
-            self._given += batch
-            self._last_size = len(batch)
+        old = self._before_last
+        deque(starmap(old.popleft, repeat((), min(len(old), len(run.items)))), 0)
+        if ready := self._cut(run):
+            self._before_last, self._last = self._last, deque(ready[-1])
         return ready
 
-    def _cut(self, run: list[Any], ends_batch: bool, last: bool) -> list[list[Any]]:
-        self._open += run
+    def _cut(self, run: Run) -> list[list[Any]]:
+        self._open += run.items
         items, size = self._open, self._size
         if size is None:
-            self._open = [] if ends_batch else items
-            return [items] if ends_batch else []
-        end = len(items) if last else len(items) - len(items) % size
+            self._open = [] if run.ends_batch else items
+            return [items] if run.ends_batch and (items or self._empty_too) else []
+        end = len(items) if run.ends_reading else len(items) - len(items) % size
         if end:
             self._open = items[end:]
         return [items[at : at + size] for at in range(0, end, size)]
 
 
-def _flatten(runs: Generator[list[T], None, None]) -> Iterator[T]:
-    with closing(runs):
-        for run in runs:
-            yield from run
+class _Items(chain[T]):
+    """Flattens in C. A chain forgets a source that raises, so a second link asks it again."""
+
+    close: Callable[[], None]
+
+    @classmethod
+    def of(cls, runs: Generator[list[T], None, None]) -> _Items[T]:
+        def interrupted(_: object) -> Any:
+            runs.throw(RuntimeError("this reading was interrupted; start a new one"))
+
+        items = cls(chain.from_iterable(runs), map(interrupted, runs))
+        items.close = runs.close
+        return items
 
 
-async def _aflatten(runs: AsyncGenerator[list[T], None]) -> AsyncIterator[T]:
-    async with aclosing(runs):
-        async for run in runs:
-            for item in run:
-                yield item
+class _AsyncItems(AsyncIterator[T]):
+    def __init__(self, runs: AsyncGenerator[list[T], None]) -> None:
+        self._runs = runs
+        self._run: Iterator[T] = iter(())
+
+    async def __anext__(self) -> T:
+        while True:
+            for item in self._run:
+                return item
+            self._run = iter(await anext(self._runs))
+
+    async def aclose(self) -> None:
+        self._run = iter(())
+        await self._runs.aclose()

@@ -1,14 +1,21 @@
-"""One piece of logic, two faces.
+"""Logic that is written once, and run by both the sync and the async API.
 
 Whatever does I/O is a generator of steps. It yields a `Wait` for a task, `None` where an event
-loop may run something else, or (for the async face only) a coroutine to await. A streaming
-generator also yields its values, wrapped in `Out`. The drivers here run them, sync or async.
+loop may run something else, or a coroutine to await. A stream also yields its values, in `Out`.
+
+Invariants:
+- Steps never block on the store. Only the drivers here wait.
+- A coroutine is yielded only by steps that were told that their driver awaits.
+- `run` and `arun` throw an interruption into the steps, which may yield more to clean up.
+  Steps that are closed instead must clean up without yielding. A stream is only ever closed.
+- A stream that has raised raises again when it is resumed. It never passes for complete.
 """
 
 from __future__ import annotations
 
+import inspect
 import time
-from collections.abc import AsyncGenerator, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import CancelledError, TimeoutError
 from contextlib import closing, suppress
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -34,6 +41,10 @@ class Out(Generic[T]):
 Step: TypeAlias = Wait | Coroutine[Any, Any, None] | None
 Steps: TypeAlias = Generator[Step, None, T]
 Stream: TypeAlias = Generator[Step | Out[T], None, None]
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def result_of(task: Task[T]) -> Steps[T]:
@@ -78,12 +89,78 @@ def run(steps: Steps[T]) -> T:
 
 
 def stream(steps: Stream[T]) -> Generator[T, None, None]:
+    return _Values(_stream(steps))
+
+
+def _stream(steps: Stream[T]) -> Generator[T, None, None]:
     with closing(steps):
         for step in steps:
             if isinstance(step, Out):
                 yield step.value
             else:
                 _block(step)
+
+
+class _Ending:
+    """A generator that has raised ends cleanly when resumed, as if it had given everything."""
+
+    _failure: BaseException | None = None
+
+    def _note(self, error: BaseException) -> None:
+        if not isinstance(error, StopIteration | StopAsyncIteration | GeneratorExit):
+            self._failure = self._failure or error
+
+    def require_unbroken(self) -> None:
+        if isinstance(self._failure, Exception):
+            raise self._failure
+        if self._failure is not None:
+            raise RuntimeError("this reading was interrupted; start a new one")
+
+
+class _Values(_Ending, Generator[T, None, None]):
+    def __init__(self, values: Generator[T, None, None]) -> None:
+        self._values = values
+
+    def send(self, value: None = None) -> T:
+        self.require_unbroken()
+        try:
+            return next(self._values)
+        except BaseException as error:
+            self._note(error)
+            raise
+
+    __next__ = send
+
+    def throw(self, *error: Any) -> T:
+        try:
+            return self._values.throw(*error)
+        except BaseException as raised:
+            self._note(raised)
+            raise
+
+    def close(self) -> None:
+        self._values.close()
+
+
+class _AsyncValues(_Ending, AsyncGenerator[T, None]):
+    def __init__(self, values: AsyncGenerator[T, None]) -> None:
+        self._values = values
+
+    async def asend(self, value: None = None) -> T:
+        self.require_unbroken()
+        try:
+            return await anext(self._values)
+        except BaseException as error:
+            self._note(error)
+            raise
+
+    __anext__ = asend
+
+    async def athrow(self, *error: Any) -> T:
+        return await self._values.athrow(*error)
+
+    async def aclose(self) -> None:
+        await self._values.aclose()
 
 
 class Turns:
@@ -143,7 +220,11 @@ async def arun(steps: Steps[T]) -> T:
         steps.close()
 
 
-async def astream(steps: Stream[T]) -> AsyncGenerator[T, None]:
+def astream(steps: Stream[T]) -> AsyncGenerator[T, None]:
+    return _AsyncValues(_astream(steps))
+
+
+async def _astream(steps: Stream[T]) -> AsyncGenerator[T, None]:
     turns = Turns()
     with closing(steps):
         for step in steps:

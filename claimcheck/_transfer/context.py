@@ -32,7 +32,8 @@ class Context:
     store: Store
     ttl: timedelta
     batch_size: int
-    max_message_bytes: int
+    message_budget: int
+    """The most that a writer puts in a message. `Limits` has the most that a reader takes."""
     inline: bool
     concurrency: int
     timeout: float
@@ -81,9 +82,9 @@ class Context:
     def budget(self, override: int | None) -> int:
         """The most bytes that a message may have."""
         if override is None:
-            return self.max_message_bytes
+            return self.message_budget
         require_count("max_message_bytes", override)
-        return min(override, self.max_message_bytes)
+        return min(override, self.message_budget)
 
 
 def bytes_in_flight(kind: str) -> int:

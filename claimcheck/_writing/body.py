@@ -3,62 +3,40 @@
 from __future__ import annotations
 
 import inspect
-import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
-from weakref import WeakSet
 
 from .._format.batching import BATCH_BYTES, Batch
 from .._limits import Limits
 from .._runtime.steps import Steps
 from ..errors import InvalidItem
-from .items import Source
-
-_partly_read: WeakSet[Any] = WeakSet()
-"""Files that cannot seek, and that a failed offload has taken bytes from."""
+from .draw import Draw
 
 
-class Body(Source):
+class Body:
     """One str, bytes or binary file, cut by size."""
 
     codec = "zstd"
+    finished = False
 
-    def __init__(self, body: Any, limits: Limits, awaits: bool) -> None:
+    def __init__(self, draw: Draw, limits: Limits, awaits: bool) -> None:
+        body, size = draw.source, min(BATCH_BYTES, limits.max_batch_bytes)
         self.kind = "text" if isinstance(body, str) else "bytes"
-        self._size = min(BATCH_BYTES, limits.max_batch_bytes)
         self._in_thread = awaits and hasattr(body, "read")
-        self._pieces = _exact_pieces(_pieces(body, self._size), self._size)
+        self._pieces = _exact_pieces(_pieces(body, size), size)
         self._ahead: list[Any] = []
-        self._body = body
-        self._start = _position(body)
-        self._reading = threading.Lock()
-        if hasattr(body, "read") and any(body is file for file in _partly_read):
-            raise InvalidItem("a failed offload has read a part of this file; open it again")
+        self._draw = draw
 
     def _read_ahead(self) -> None:
-        with self._reading:
-            while len(self._ahead) < 2 and (piece := next(self._pieces, None)) is not None:
+        with self._draw.reading:
+            while len(self._ahead) < 2 and not self._draw.failed:
+                if (piece := next(self._pieces, None)) is None:
+                    return
                 self._ahead.append(piece)
-
-    def spoil(self, cause: BaseException) -> Steps[None]:
-        if self._start is not None:
-            with self._reading, suppress(OSError, ValueError):  # a cancelled read may be under way
-                self._pieces = iter(())
-                self._body.seek(self._start)
-                return
-        if hasattr(self._body, "read"):
-            with suppress(TypeError):  # it takes no weak reference
-                _partly_read.add(self._body)
-        yield from ()
 
     def whole(self, most: int) -> Steps[bytes | None]:
         """The entire body, if it has no more than `most` bytes."""
-        try:
-            yield from self._fill()
-        except BaseException as error:
-            yield from self.spoil(error)
-            raise
+        yield from self._fill()
         if len(self._ahead) > 1 or sum(map(len, self._ahead)) > most:
             return None
         return b"".join(self._ahead)
@@ -71,7 +49,7 @@ class Body(Source):
         else:
             self._read_ahead()
             yield None
-        if self._start and not self._ahead:
+        if self._draw.start and not self._ahead:
             raise InvalidItem("the file has already been read to its end; seek back first")
 
     def next_batch(self) -> Steps[Batch | None]:
@@ -81,14 +59,6 @@ class Body(Source):
             return None
         piece = self._ahead.pop(0)
         return Batch(piece, len(piece))
-
-
-def _position(body: Any) -> int | None:
-    """Where a file stands, if it can go back there."""
-    with suppress(AttributeError, OSError):
-        if body.seekable() is True:
-            return int(body.tell())
-    return None
 
 
 def _pieces(body: Any, size: int) -> Iterator[Any]:

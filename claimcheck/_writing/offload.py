@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from .._format.messages import is_unmistakable
+from .._format.ticket import copy_header
 from .._runtime.steps import Steps
 from .._transfer.context import Context
 from .body import Body
+from .draw import Draw
 from .put import write
 
 
-def offload(context: Context, body: Any, most: int | None, awaits: bool) -> Steps[str | bytes]:
-    budget = context.budget(most)
-    source = Body(body, context.limits, awaits)
-    if context.inline and context.encryption is None:
-        small = yield from source.whole(budget)
-        if small is not None:
-            unchanged = body if isinstance(body, str | bytes) else small
-            if _can_travel(unchanged) and is_unmistakable(unchanged, context.limits):
-                return unchanged
-    return str((yield from write(context, source, {}, budget)))
+def offload(
+    context: Context, body: Any, header: Mapping[str, Any] | None, budget: int, awaits: bool
+) -> Steps[str | bytes]:
+    header, draw = copy_header(header, context.limits), Draw(body)
+    source = Body(draw, context.limits, awaits)
+    with draw:
+        if context.inline and context.encryption is None and not header:
+            small = yield from source.whole(budget)
+            if small is not None:
+                unchanged = body if isinstance(body, str | bytes) else small
+                if _can_travel(unchanged) and is_unmistakable(unchanged, context.limits):
+                    return unchanged
+        return str((yield from write(context, source, draw, header, budget)))
 
 
 def _can_travel(body: str | bytes) -> bool:

@@ -6,7 +6,7 @@ The caller's thread encodes while the pool compresses and uploads the batches be
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -19,47 +19,67 @@ from .._telemetry import Operation
 from .._transfer.context import Context
 from .._transfer.upload import Upload, fits, require_fit
 from . import idempotency
-from .items import Source, item_source
+from .draw import Draw
+from .items import item_source
 
 _COMPRESS_IN_PLACE = MIB // 4
 _SAMPLE_BLOB = Blob(layout.INDEX, 1, 1, 1, "0" * 64)
 
 
+class Batches(Protocol):
+    """Items or a body, cut into batches as they are asked for."""
+
+    kind: str
+    codec: str
+    finished: bool
+    """True as soon as the last batch has been handed out."""
+
+    def next_batch(self) -> Steps[Batch | None]:
+        """None only if there is nothing at all."""
+
+
 def put(
     context: Context,
-    items: Any,
+    draw: Draw,
     awaits: bool,
-    header: Mapping[str, Any] | None,
-    item_type: Any,
-    idempotency_key: str | None,
-    max_message_bytes: int | None = None,
+    budget: int,
+    header: Mapping[str, Any] | None = None,
+    item_type: Any = None,
+    idempotency_key: str | None = None,
+    uploads: list[Upload] | None = None,
 ) -> Steps[Ticket]:
+    """`uploads` gets the finished upload, for a caller that may yet have to undo it."""
     header = copy_header(header, context.limits)
     claim = None
     if idempotency_key is not None:
         claim = idempotency.Claim(context, idempotency_key, header)
-    source = item_source(context, items, awaits, item_type, claim)
-    return write(context, source, header, context.budget(max_message_bytes), claim)
+    source = item_source(context, draw.items, awaits, item_type, claim)
+    return write(context, source, draw, header, budget, claim, uploads)
 
 
 def write(
     context: Context,
-    source: Source,
+    source: Batches,
+    draw: Draw,
     header: dict[str, Any],
     budget: int,
     claim: idempotency.Claim | None = None,
+    uploads: list[Upload] | None = None,
 ) -> Steps[Ticket]:
     with Operation("put") as operation:
         writer = _Writer(context, source, header, budget, operation)
         try:
             if claim is not None:
                 yield from claim.begin()
+            draw.began = True
             ticket = yield from writer.store_all()
             if claim is not None:
                 ticket = yield from claim.settle(ticket, writer.upload, budget)
+            elif uploads is not None:
+                uploads.append(writer.upload)
         except BaseException as error:
             try:
-                yield from source.spoil(error)
+                yield from draw.close(error)
             except BaseException as interruption:
                 yield from writer.upload.undo(interruption)
                 raise
@@ -73,7 +93,7 @@ class _Writer:
     def __init__(
         self,
         context: Context,
-        source: Source,
+        source: Batches,
         header: dict[str, Any],
         budget: int,
         tally: Operation,
@@ -145,7 +165,7 @@ class _Writer:
             folder=self.upload.folder,
         )
 
-    def _ticket(self, **place: Any) -> Ticket:
+    def _ticket(self, **members: Any) -> Ticket:
         ticket = Ticket(
             version=VERSION,
             id=self._id,
@@ -160,7 +180,7 @@ class _Writer:
             first_batch=0,
             span=self._batches,
             trace=self._tally.trace,
-            **place,
+            **members,
         )
         encryption = self._context.encryption
-        return encryption.sign(ticket, self._seal) if encryption and self._seal else ticket
+        return encryption.sign_new(ticket, self._seal) if encryption and self._seal else ticket

@@ -8,17 +8,18 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from .._format.ticket import Ticket
-from .._runtime import steps
-from .._runtime.steps import Steps
+from .._runtime.steps import is_async
 from .._transfer.context import Context
-from .._transfer.upload import require_fit
-from . import put
+from .draft import Draft
 
 
 class Sent(NamedTuple):
-    ticket: Ticket
+    """What a send gives."""
+
+    ticket: Ticket | Any
+    """The message that was sent; None for a model."""
     result: Any
-    """What the wrapped function returned."""
+    """What the wrapped function or the broker's client returned."""
 
 
 class Send(Protocol):
@@ -30,6 +31,7 @@ class Send(Protocol):
         header: Mapping[str, Any] | None = None,
         item_type: Any = None,
         idempotency_key: str | None = None,
+        max_message_bytes: int | None = None,
         **send_options: Any,
     ) -> Sent: ...
 
@@ -38,7 +40,7 @@ AsyncSend = Callable[..., Awaitable[Sent]]
 
 
 @contextmanager
-def sending(ticket: Ticket) -> Iterator[None]:
+def sending(ticket: Ticket | None) -> Iterator[None]:
     """Put the ticket on any error as `.ticket`: the message may have got through all the same."""
     try:
         yield
@@ -47,40 +49,27 @@ def sending(ticket: Ticket) -> Iterator[None]:
         raise
 
 
-def _ticket_for(
-    context: Context, items: Any, options: dict[str, Any], awaits: bool
-) -> Steps[Ticket]:
-    """Takes put's options out of `options`."""
-    ours = {name: options.pop(name, None) for name in ("header", "item_type", "idempotency_key")}
-    if not isinstance(items, Ticket):
-        return (yield from put.put(context, items, awaits, **ours))
-    if any(value is not None for value in ours.values()):
-        raise ValueError("a ticket is sent as it is; leave out header, item_type and the key")
-    return require_fit(items, context.max_message_bytes)
-
-
 def wrap(context: Context, send: Callable[..., Any]) -> Any:
     if not callable(send):
         raise TypeError(f"send must be a function that sends text, not {type(send).__name__}")
 
     def send_list(items: Any, /, **options: Any) -> Sent:
-        ticket = steps.run(_ticket_for(context, items, options, False))
-        with sending(ticket):
-            result = send(str(ticket), **options)
-            if inspect.iscoroutine(result):
-                result.close()
-                raise TypeError(
-                    "send returned a coroutine, so nothing was sent; wrap an `async def` instead"
-                )
-        return Sent(ticket, result)
+        with Draft(context, items, options) as draft:
+            text = draft.store()
+            with sending(draft.ticket):
+                result = send(text, **draft.options)
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise TypeError(
+                        "send returned a coroutine, so nothing was sent;"
+                        " wrap an `async def` instead"
+                    )
+            return Sent(draft.ticket, result)
 
     async def asend_list(items: Any, /, **options: Any) -> Sent:
-        ticket = await steps.arun(_ticket_for(context, items, options, True))
-        with sending(ticket):
-            return Sent(ticket, await send(str(ticket), **options))
+        with Draft(context, items, options) as draft:
+            text = await draft.astore()
+            with sending(draft.ticket):
+                return Sent(draft.ticket, await send(text, **draft.options))
 
     return asend_list if is_async(send) else send_list
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))

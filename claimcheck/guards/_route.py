@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _telemetry as telemetry
@@ -11,7 +11,7 @@ from .._format.messages import Message, Pointer, classify
 from .._format.ticket import DEFAULT_LIMITS, Ticket, message_bytes
 from .._limits import Limits, require_count
 from .._reading.payload import Payload
-from .._writing.wrap import is_async
+from .._runtime.steps import is_async
 
 
 def _require_threshold(over_items: int | None, over_bytes: int | None) -> None:
@@ -27,7 +27,7 @@ def _message_of(given: object) -> Message:
         if given.ticket is None:
             raise TypeError("this payload came in a plain message; pass that message itself")
         return given.ticket
-    if not isinstance(given, Ticket | str | bytes):
+    if not isinstance(given, Ticket | str | bytes | Mapping):
         raise TypeError(
             f"only a message or a payload can be routed, not a {type(given).__name__};"
             " send items with cc.wrap(route(...)), or pass cc.put(items)"

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 from .. import _telemetry as telemetry
 from .._limits import require_count
-from .._writing.wrap import is_async
+from .._runtime.steps import is_async
 from ._survey import Survey
 
 F = TypeVar("F", bound=Callable[..., Any])

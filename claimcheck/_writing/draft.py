@@ -1,0 +1,68 @@
+"""A message on its way to a broker: what to store, and the options that are left for sending."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._format.ticket import Ticket
+from .._runtime.steps import Steps, arun, run
+from .._transfer.context import Context
+from .._transfer.upload import require_fit
+from .draw import Draw
+from .put import put
+
+_CONTENT_OPTIONS = ("header", "item_type", "idempotency_key")
+
+
+class Draft:
+    """One message of a producer, made by `ClaimCheck.draft`.
+
+    Store and send it inside `with draft:`. If the block fails, the iterators that it drew from
+    are rewound or refused from then on, so that a retry cannot send less.
+    """
+
+    options: dict[str, Any]
+    """The options that are not `put`'s, for the broker's client."""
+    ticket: Ticket | None = None
+    """Once stored, the message as a ticket; None for a model."""
+    tickets: tuple[Ticket, ...] = ()
+    """Once stored, every ticket in the message."""
+
+    def __init__(self, context: Context, items: Any, options: dict[str, Any]) -> None:
+        self.options = dict(options)
+        self._context = context
+        self._items = items
+        self._draws: list[Draw] = []
+        self._budget = context.budget(self.options.pop("max_message_bytes", None))
+        self._ours = {name: self.options.pop(name, None) for name in _CONTENT_OPTIONS}
+        if isinstance(items, Ticket) and any(value is not None for value in self._ours.values()):
+            raise ValueError("a ticket is sent as it is; leave out header, item_type and the key")
+
+    def store(self, max_message_bytes: int | None = None) -> str:
+        """Store the content, and give the text to send. Raises what `ClaimCheck.put` does.
+
+        `max_message_bytes` is the room that the broker's own attributes leave for the text.
+        """
+        return run(self._store(max_message_bytes, False))
+
+    async def astore(self, max_message_bytes: int | None = None) -> str:
+        """`store` for async code; it also reads async iterables."""
+        return await arun(self._store(max_message_bytes, True))
+
+    def _store(self, room: int | None, awaits: bool) -> Steps[str]:
+        budget = min(self._budget, self._context.budget(room))
+        if isinstance(self._items, Ticket):
+            self.ticket = require_fit(self._items, budget)
+        else:
+            self._draws.append(draw := Draw(self._items, awaits))
+            self.ticket = yield from put(self._context, draw, awaits, budget, **self._ours)
+        self.tickets = (self.ticket,)
+        return str(self.ticket)
+
+    def __enter__(self) -> Draft:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            for draw in self._draws:
+                draw.fail()

@@ -1,0 +1,190 @@
+"""Keep a retry from sending only what a failed call has left of an iterator or a file.
+
+After a failure, whatever the call drew from is in one of these states:
+- It can seek, and stands where the call found it.
+- It is an iterator or a stream, and is refused from then on. A generator is closed as well.
+- It can start over unseen, as a cursor does when its query runs again. It is accepted only if its
+  first items show that it has.
+
+Objects are remembered by identity, and never by an `id()` that another object could inherit.
+A new wrapper around a drawn iterator cannot be seen.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+from .._runtime.steps import Steps
+from ..errors import InvalidItem
+
+_FIRST_ITEMS = 16
+_MOST_HELD = 256
+
+
+@dataclass
+class _Drawn:
+    first: list[int] = field(default_factory=list)
+    """Fingerprints of the first items."""
+    ended: bool = False
+
+
+_weakly: dict[int, tuple[weakref.ref[Any], _Drawn]] = {}
+_held: dict[int, tuple[Any, _Drawn]] = {}
+"""For what takes no weak reference, such as `map` and `zip`."""
+
+
+def _remember(source: Any, drawn: _Drawn) -> None:
+    key, forget = id(source), _weakly.pop
+    try:
+        _weakly[key] = weakref.ref(source, lambda _: forget(key, None)), drawn
+    except TypeError:
+        _held[key] = source, drawn
+        for oldest in list(_held)[:-_MOST_HELD]:
+            _held.pop(oldest, None)
+
+
+def _recall(source: Any) -> _Drawn | None:
+    for key, entry in _held.copy().items():
+        # Nobody can retry with what only this table holds, and it may keep a cursor open.
+        if sys.getrefcount(entry[0]) <= 2:
+            _held.pop(key, None)
+    found = _weakly.get(id(source)) or _held.get(id(source))
+    return found[1] if found else None
+
+
+def _fingerprint(item: Any) -> int:
+    with suppress(Exception):
+        if repr(item) == object.__repr__(item):  # it shows only an address
+            item = tuple(item) if isinstance(item, Iterable) else vars(item)
+        return hash(repr(item))
+    return 0
+
+
+def _position(source: Any) -> int | None:
+    """Where a file stands, if it can go back there."""
+    with suppress(AttributeError, OSError, ValueError):
+        if not inspect.iscoroutinefunction(source.seekable) and source.seekable() is True:
+            return int(source.tell())
+    return None
+
+
+def _has(source: Any, *names: str) -> bool:
+    return any(hasattr(source, name) for name in names)
+
+
+class Draw:
+    """One call's use of the caller's items or file. As a context manager, it gives `items`."""
+
+    def __init__(self, source: Any, awaits: bool = False) -> None:
+        self.items = self.source = source
+        """What to read in the source's place."""
+        self.start: int | None = None
+        self.began = self.failed = False
+        self.reading = threading.Lock()
+        """Held by a thread that reads the file, which may outlast a cancelled call."""
+        self._drawn: _Drawn | None = None
+        self._earlier: _Drawn | None = None
+        if type(source) is list or _has(source, "__pydantic_fields_set__"):
+            return
+        flows = _has(source, "__next__", "__anext__", "read")
+        if isinstance(source, Sized) and not flows:
+            return
+        self._drawn, self._earlier, self.start = _Drawn(), _recall(source), _position(source)
+        if flows and not _has(source, "execute"):
+            if self._earlier is not None and self.start != 0:
+                raise self._refusal()
+        elif awaits and isinstance(source, AsyncIterable):
+            self.items = self._awatched(self._drawn)
+        elif isinstance(source, Iterable):
+            self.items = chain.from_iterable(self._watched(self._drawn))
+
+    def _refusal(self) -> InvalidItem:
+        return InvalidItem(
+            f"a call that never finished has read from this {type(self.source).__name__}, so a part"
+            " would be missing; make a new one, open it again, or run its query again"
+        )
+
+    def _watched(self, drawn: _Drawn) -> Iterator[Iterable[Any]]:
+        iterator = iter(self.source)
+        for item in islice(iterator, _FIRST_ITEMS):
+            self._note(drawn, item)
+            yield (item,)
+        self._require_restart(drawn)
+        if len(drawn.first) == _FIRST_ITEMS:
+            yield iterator
+        drawn.ended = True
+
+    async def _awatched(self, drawn: _Drawn) -> AsyncIterator[Any]:
+        async for item in self.source:
+            if len(drawn.first) < _FIRST_ITEMS:
+                self._note(drawn, item)
+            yield item
+        self._require_restart(drawn)
+        drawn.ended = True
+
+    def _note(self, drawn: _Drawn, item: Any) -> None:
+        drawn.first.append(_fingerprint(item))
+        if len(drawn.first) == _FIRST_ITEMS or (self._earlier and self._earlier.ended):
+            self._require_restart(drawn)
+
+    def _require_restart(self, drawn: _Drawn) -> None:
+        if self._earlier is None:
+            return
+        before = self._earlier.first
+        if self._earlier.ended:  # nothing was left, so any item is a new start
+            restarted = bool(drawn.first) or not before
+        else:
+            # Where a cursor's rows repeat, its remainder may begin just as the whole did.
+            repeats = _has(self.source, "fetchone") and any(x in before[1:] for x in before[:1])
+            restarted = bool(before) and drawn.first[: len(before)] == before and not repeats
+        if not restarted:
+            raise self._refusal()
+        self._earlier = None
+        self._forget()
+
+    def _forget(self) -> None:
+        _weakly.pop(id(self.source), None)
+        _held.pop(id(self.source), None)
+
+    def fail(self) -> None:
+        """Rewind or remember the source, if anything may have been drawn from it."""
+        source, drawn = self.source, self._drawn
+        if drawn is None or self.failed or not self.began:
+            return
+        self.failed = True
+        if self.start is not None:
+            with self.reading, suppress(OSError, ValueError):
+                source.seek(self.start)
+                return self._forget()
+        if self.items is source or drawn.first:
+            _remember(source, self._earlier or drawn)
+        if inspect.isgenerator(source):
+            with suppress(Exception):  # the first failure is the one to report
+                source.close()
+
+    def close(self, cause: BaseException) -> Steps[None]:
+        """`fail`, and run the cleanup of an async generator."""
+        self.fail()
+        if self.began and inspect.isasyncgen(self.source) and not isinstance(cause, GeneratorExit):
+            yield _quietly(self.source.aclose)
+
+    def __enter__(self) -> Any:
+        self.began = True
+        return self.items
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.fail()
+
+
+async def _quietly(close: Callable[[], Any]) -> None:
+    with suppress(Exception):
+        await close()

@@ -1,42 +1,39 @@
-"""Apply each batch once, however often and in whatever order its tickets arrive.
-
-A batch's record is inserted before `apply` runs and commits with it, so the record's key is the
-only lock that a page holds. The payload's own row is written when the payload is first seen,
-renewed or completed, and only read otherwise. Every worker looks for a missing batch after it has
-committed, so the last to commit finds none; after a crash, the redelivery looks instead.
-"""
+"""The ledger's public calls. Each picks the steps of one operation and runs them, sync or async."""
 
 from __future__ import annotations
 
 import inspect
-import time
 from collections.abc import Callable
 from contextlib import closing
 from datetime import timedelta
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from .._format import layout
-from .._format.ticket import Ticket
-from .._reading.payload import Payload
-from ..errors import InvalidTicket, KeyConflict, PayloadExpired
-from . import sql as sql
-from .connections import Values, database_of
+from .._format.messages import Message, classify
+from .._format.ticket import DEFAULT_LIMITS, Ticket
+from .._reading.items import Place
+from .._reading.payload import Payload, _Recut
+from .._runtime.steps import Out, Steps, Stream, arun, run
+from ..errors import InvalidTicket
+from .connections import database_of
+from .database import resolved
+from .records import Records
 
 T = TypeVar("T")
 
 _KEPT_PAST_EXPIRY = timedelta(days=45)
-# On PostgreSQL, a rival's record could commit and be pruned while our own insert is under way.
-# Since a prune waits this many seconds before it commits, only a slow insert need check for that.
-_PRUNE_LINGERS = 0.2
 _LONGEST_NAME = 200
-_END_OF_TIME = 1 << 62
+
+# Between a look for an open transaction and BEGIN, another task could begin one.
+_busy_connections: set[int] = set()
 
 
 class Processed(NamedTuple):
     """What one call of `Ledger.process` did."""
 
     applied: int
+    """Batches that this call applied."""
     skipped: int
     """Batches that had been applied before."""
     completed: bool
@@ -44,7 +41,7 @@ class Processed(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far a whole payload is."""
+    """How far a whole payload is: `batches` of its `batch_count` are in, with `items` items."""
 
     batches: int
     batch_count: int
@@ -55,7 +52,18 @@ class Progress(NamedTuple):
 
 
 class Ledger:
-    """Records in your own database what `consumer` has applied. Use one for each connection."""
+    """Applies each batch once, by recording it in the transaction that writes it.
+
+    Args:
+        connection: The one that `apply` writes on: of sqlite3, psycopg 3, asyncpg or Django, or a
+            SQLAlchemy Connection, Session or scoped session. An async one takes the `a` methods.
+            It serves one call at a time; Django's and scoped sessions follow the calling thread.
+        consumer: Consumers with different names each apply a payload once.
+
+    Raises:
+        TypeError: The connection is of another kind, such as a pool or an engine.
+        ValueError: The name is bad, or the database is not PostgreSQL, SQLite, MySQL or MariaDB.
+    """
 
     def __init__(self, connection: Any, consumer: str) -> None:
         if not (
@@ -67,8 +75,7 @@ class Ledger:
                 f"consumer must be a name of 1 to {_LONGEST_NAME} printable characters"
             )
         self._db = database_of(connection)
-        self._consumer = consumer
-        self._found_tables = False
+        self._records = Records(self._db, consumer)
 
     def process(
         self,
@@ -78,150 +85,140 @@ class Ledger:
     ) -> Processed:
         """Call `apply` on each batch that is not in yet, in a transaction with its record.
 
-        `on_complete` runs once, in a transaction of its own, when the whole payload is in.
-        Both write on the ledger's connection, and neither commits.
-        """
-        ticket = _ticket_of(payload)
-        this = self._values(ticket)
-        self._prepare()
-        recorded, completed = self._state(ticket, this)
-        applied = 0
-        # A finished ticket needs no blob, not even its index.
-        if len(recorded) < ticket.span or payload.unfinished:
-            places = [place for place in payload.places() if place.number not in recorded]
-            with closing(payload.batches_at(places)) as batches:
-                for (number, start, size), batch in zip(places, batches, strict=True):
-                    record = {**this, "batch": number, "first_item": start, "item_count": size}
-                    applied += self._once(sql.RECORD, record, apply, batch)
-        completes = (
-            on_complete is not None
-            and not completed
-            and self._all_recorded(ticket, this)
-            and self._once(sql.COMPLETE, {**this, "now": int(time.time())}, on_complete)
-        )
-        return Processed(applied, ticket.span - applied, completes)
+        The payload's `on_invalid` runs in that transaction too. `on_complete` runs once, in one of
+        its own, when the whole payload is in. All write on the ledger's connection, and none
+        commits. If one raises, its transaction is rolled back and earlier batches stay.
 
-    def progress(self, ticket: Ticket | str | bytes) -> Progress:
-        """How far the whole payload is, given its ticket or that of any page. Writes nothing."""
-        ticket = ticket if isinstance(ticket, Ticket) else Ticket.parse(ticket)
-        this = self._values(ticket)
-        if self._has_tables():
-            for same_cut, completed, batches, items in self._db.read(sql.PROGRESS, this):
-                if not same_cut:
-                    raise _other_cut(ticket)
-                total = ticket.batch_count
-                return Progress(batches, total, int(items), batches == total, bool(completed))
-            self._refuse_if_pruned(this)
-        return Progress(0, ticket.batch_count, 0, False, False)
+        Raises:
+            RuntimeError: The connection has a transaction open, or a callback ended the ledger's.
+            PayloadExpired: The payload's records may have been pruned.
+            KeyConflict: Its id was recorded with other batches.
+            InvalidTicket: It is a plain message, which has no id.
+            ClaimCheckError: Any error of reading the payload.
+        """
+        return self._run(self._process(payload, apply, on_complete))
+
+    async def aprocess(
+        self,
+        payload: Payload[T],
+        apply: Callable[[list[T]], object],
+        on_complete: Callable[[], object] | None = None,
+    ) -> Processed:
+        """`process` on an async connection. What the callbacks return is awaited, if it can be."""
+        return await self._arun(self._alone(self._process(payload, apply, on_complete)))
+
+    def progress(self, ticket: Message) -> Progress:
+        """How far the whole payload is, given its message or that of any page. Writes nothing.
+
+        Raises `InvalidTicket`, `KeyConflict` and `PayloadExpired` as `process` does.
+        """
+        return self._run(self._progress(ticket))
+
+    async def aprogress(self, ticket: Message) -> Progress:
+        """`progress` on an async connection."""
+        return await self._arun(self._progress(ticket))
 
     def prune(self, older_than: timedelta | str | None = None) -> int:
         """Drop this consumer's records of old payloads; gives the number of payloads.
 
-        Old means created longer ago than `older_than`, or by default expired over 45 days ago.
-        From then on, unknown tickets that are no newer than a dropped one are refused.
+        By default, a payload that expired over 45 days ago shrinks to one row, which refuses its
+        tickets. With `older_than`, one that was created longer ago goes entirely, and from then on
+        every unknown ticket that is no newer is refused. Raises `RuntimeError` in a transaction.
         """
-        old: dict[str, str | int] = {"consumer": self._consumer}
-        if older_than is None:
-            old.update(created=_END_OF_TIME, expires=_ago(_KEPT_PAST_EXPIRY))
-        else:
-            age = layout.parse_duration(older_than, "older_than")
-            old.update(created=_ago(age), expires=_END_OF_TIME)
-        self._prepare()
-        with self._db.transaction():
-            [[newest]] = self._db.read(sql.NEWEST_OLD, old)
-            if newest is None:
-                return 0
-            old["newest"] = newest
-            self._db.write(sql.MARK_PRUNED, old)
-            dropped = self._db.write(sql.DROP_PAYLOADS, old)
-            self._db.write(sql.DROP_BATCHES, old)
-            if self._db.dialect == "postgresql":
-                time.sleep(_PRUNE_LINGERS)
-        return dropped
+        return self._run(self._prune(older_than))
 
-    def _values(self, ticket: Ticket) -> Values:
-        return {
-            "consumer": self._consumer,
-            "id": ticket.id,
-            "batch_count": ticket.batch_count,
-            "cut": ticket.cut,
-            "created": int(ticket.created.timestamp()),
-            "expires": int(ticket.expires.timestamp()),
-            "first": ticket.first_batch,
-            "end": ticket.first_batch + ticket.span,
-        }
+    async def aprune(self, older_than: timedelta | str | None = None) -> int:
+        """`prune` on an async connection."""
+        return await self._arun(self._alone(self._prune(older_than)))
 
-    def _has_tables(self) -> bool:
-        if not self._found_tables:
-            self._found_tables = bool(self._db.read(sql.HAS_TABLES[self._db.dialect], {}))
-        return self._found_tables
+    def _run(self, steps: Steps[T]) -> T:
+        if self._db.is_async:
+            raise TypeError("the connection is async; await aprocess, aprogress or aprune")
+        return run(steps)
 
-    def _prepare(self) -> None:
-        self._require_idle()
-        if not self._has_tables():
-            with self._db.transaction():
-                if self._db.dialect == "postgresql":
-                    self._db.read(sql.LOCK_FOR_CREATING, {})
-                for table in sql.TABLES:
-                    self._db.write(table, {})
+    async def _arun(self, steps: Steps[T]) -> T:
+        if not self._db.is_async:
+            raise TypeError(
+                "the connection is not async; call process, progress or prune in a thread"
+            )
+        return await arun(steps)
 
-    def _require_idle(self) -> None:
-        if self._db.in_transaction():
-            raise RuntimeError(
-                "the connection has a transaction open, which the ledger must not commit;"
-                " commit or roll back first (even a SELECT may have opened one)"
+    def _alone(self, steps: Steps[T]) -> Steps[T]:
+        connection = id(self._db.connection)
+        if connection in _busy_connections:
+            raise RuntimeError("another task is using this connection; give each task its own")
+        _busy_connections.add(connection)
+        try:
+            return (yield from steps)
+        finally:
+            _busy_connections.discard(connection)
+
+    def _process(
+        self,
+        payload: Payload[T],
+        apply: Callable[[list[T]], object],
+        on_complete: Callable[[], object] | None,
+    ) -> Steps[Processed]:
+        ticket, records = _ticket_of(payload), self._records
+        this = records.key(ticket)
+        yield from records.prepare()
+        registered, recorded, completed = yield from records.state(this)
+        applied = 0
+        # A finished ticket needs no blob, not even its index.
+        if len(recorded) < ticket.span or payload.unfinished:
+            with closing(_fetch(payload, recorded)) as batches:
+                for step in batches:
+                    if not isinstance(step, Out):
+                        yield step
+                        continue
+                    place, batch = step.value
+                    work = partial(self._call, apply, batch)
+                    applied += yield from records.apply_once(this, place, work, registered)
+        completes = (
+            on_complete is not None
+            and not completed
+            and (yield from records.all_recorded(this))
+            and (yield from records.complete_once(this, partial(self._call, on_complete)))
+        )
+        return Processed(applied, ticket.span - applied, completes)
+
+    def _call(self, callback: Callable[..., object], *given: Any) -> Steps[None]:
+        result = callback(*given)
+        if self._db.is_async:
+            result = yield from resolved(result)
+        if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+            if inspect.iscoroutine(result):
+                result.close()
+            raise TypeError(
+                "apply and on_complete must finish their work before they return; pass plain"
+                " functions, or to aprocess async ones that await their writes, and no generators"
             )
 
-    def _state(self, ticket: Ticket, this: Values) -> tuple[set[int], bool]:
-        """Which of the ticket's batches are recorded, and whether the payload is completed."""
-        while True:
-            if rows := self._db.read(sql.STATE, this):
-                same_cut, outlasts_ticket, completed, _ = rows[0]
-                if not same_cut:
-                    raise _other_cut(ticket)
-                if outlasts_ticket:
-                    return {row[-1] for row in rows} - {None}, bool(completed)
-            with self._db.transaction():
-                if self._db.write(sql.REGISTER, this):
-                    self._refuse_if_pruned(this)
-                    return set(), False
-                self._db.write(sql.EXTEND, this)
+    def _progress(self, message: Message) -> Steps[Progress]:
+        ticket = classify(message, DEFAULT_LIMITS)
+        if not isinstance(ticket, Ticket):
+            raise _no_id()
+        batches, items, completed = yield from self._records.progress(self._records.key(ticket))
+        total = ticket.batch_count
+        return Progress(batches or 0, total, items, batches == total, completed)
 
-    def _refuse_if_pruned(self, this: Values) -> None:
-        if self._db.read(sql.IS_PRUNED, this):
-            raise _pruned(this)
-
-    def _once(self, claim: str, values: Values, work: Callable[..., object], *given: Any) -> bool:
-        """Run `work` if the statement `claim` changes a row, and commit both together."""
-        self._require_idle()  # an item's validator may have used the connection
-        with self._db.transaction():
-            began = time.monotonic()
-            claimed = bool(self._db.write(claim, values))
-            doubtful = not claimed or time.monotonic() - began > _PRUNE_LINGERS / 2
-            if doubtful and not self._db.read(sql.IS_REGISTERED, values):
-                raise _pruned(values)
-            if claimed:
-                _require_done(work(*given))
-        return claimed
-
-    def _all_recorded(self, ticket: Ticket, this: Values) -> bool:
-        """Walk to one missing batch. Counting them all would make a page dearer as more come in."""
-        if ticket.page_count == 1:
-            return True
-        hint = _last_missing(self._consumer, ticket.id, ticket.batch_count)
-        [[missing]] = self._db.read(sql.LAST_MISSING, {**this, "batch": hint[0]})
-        hint[0] = max(missing, 0)
-        return bool(missing < 0)
+    def _prune(self, older_than: timedelta | str | None) -> Steps[int]:
+        if older_than is None:
+            age, prune = _KEPT_PAST_EXPIRY, self._records.prune_expired
+        else:
+            age = layout.parse_duration(older_than, "older_than")
+            prune = self._records.prune_created
+        yield from self._records.prepare()
+        return (yield from prune(int((layout.now() - age).timestamp())))
 
 
-@lru_cache(maxsize=1024)
-def _last_missing(consumer: str, payload_id: str, batch_count: int) -> list[int]:
-    """Holds where this process's last walk ended. Only a hint: completing counts every record."""
-    return [batch_count - 1]
-
-
-def _ago(age: timedelta) -> int:
-    return int((layout.now() - age).timestamp())
+def _fetch(payload: Payload[T], recorded: set[int]) -> Stream[tuple[Place, list[T]]]:
+    """The batches that are not recorded. The only function here that reads a payload."""
+    places = [p for p in (yield from payload._contents.places()) if p.number not in recorded]
+    remaining = iter(places)
+    with closing(payload._read(_Recut(None), only=frozenset(places))) as batches:
+        for step in batches:
+            yield Out((next(remaining), step.value)) if isinstance(step, Out) else step
 
 
 def _ticket_of(payload: Payload[Any]) -> Ticket:
@@ -229,10 +226,7 @@ def _ticket_of(payload: Payload[Any]) -> Ticket:
         raise TypeError(f"process takes a Payload from open(), not {type(payload).__name__}")
     ticket = payload.ticket
     if ticket is None:
-        raise InvalidTicket(
-            "a plain message has no id, so the ledger cannot know it again;"
-            " have its producer send a ticket, or handle it without the ledger"
-        )
+        raise _no_id()
     if ticket.batch_count > 1 and not ticket.cut:
         raise InvalidTicket(
             f"payload {ticket.id}: the ticket has no `cut`; pass it on as the producer wrote it"
@@ -240,25 +234,8 @@ def _ticket_of(payload: Payload[Any]) -> Ticket:
     return ticket
 
 
-def _require_done(result: object) -> None:
-    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
-        if inspect.iscoroutine(result):
-            result.close()
-        raise TypeError(
-            "apply and on_complete must finish their work before they return;"
-            " pass plain functions, not async ones or generators"
-        )
-
-
-def _other_cut(ticket: Ticket) -> KeyConflict:
-    return KeyConflict(
-        f"payload {ticket.id} was recorded with other batches than this ticket has;"
-        " delete it and send it again with the `batch_size` that it first had"
-    )
-
-
-def _pruned(this: Values) -> PayloadExpired:
-    return PayloadExpired(
-        f"payload {this['id']} is no newer than records that were pruned, so it may have been"
-        " applied already; if it was not, send its items again as a new payload"
+def _no_id() -> InvalidTicket:
+    return InvalidTicket(
+        "a plain message has no id, so the ledger cannot know it again;"
+        " have its producer send a ticket, or handle it without the ledger"
     )

@@ -1,111 +1,149 @@
-"""The ledger's tables and statements, in SQL that PostgreSQL and SQLite share.
+"""The ledger's tables and statements, for PostgreSQL, SQLite and MySQL.
 
 The tables are a stored format: a later version may add to them, but must read these rows.
+On MySQL, no statement that writes reads a range of live records: that would lock the gaps
+between them, and pages would deadlock.
 """
 
-TABLES = (
-    """CREATE TABLE IF NOT EXISTS claimcheck_payloads (
-        consumer TEXT NOT NULL,
-        payload_id TEXT NOT NULL,
-        batch_count BIGINT NOT NULL,
-        cut TEXT NOT NULL,
-        created BIGINT NOT NULL,
-        expires BIGINT NOT NULL,
-        completed BIGINT,
-        PRIMARY KEY (consumer, payload_id)
-    )""",
-    """CREATE TABLE IF NOT EXISTS claimcheck_batches (
-        consumer TEXT NOT NULL,
-        payload_id TEXT NOT NULL,
-        batch BIGINT NOT NULL,
-        first_item BIGINT NOT NULL,
-        item_count BIGINT NOT NULL,
-        PRIMARY KEY (consumer, payload_id, batch)
-    )""",
-    """CREATE TABLE IF NOT EXISTS claimcheck_pruned (
-        consumer TEXT NOT NULL PRIMARY KEY,
-        created BIGINT NOT NULL
-    )""",
-)
+from __future__ import annotations
 
-# The tables are made in one transaction, so the last stands for all.
-HAS_TABLES = {
-    "postgresql": "SELECT 1 WHERE to_regclass('claimcheck_pruned') IS NOT NULL",
-    "sqlite": "SELECT 1 FROM sqlite_master WHERE name = 'claimcheck_pruned'",
-}
-# On PostgreSQL, IF NOT EXISTS fails when two connections race.
-LOCK_FOR_CREATING = "SELECT pg_advisory_xact_lock(hashtext('claimcheck tables'))"
+from functools import cache
+
+PRUNED_AT_ONCE = 200
 
 _THIS = "consumer = :consumer AND payload_id = :id"
 _SAME_CUT = "batch_count = :batch_count AND cut = :cut"
+_OLD = (
+    "consumer = :consumer AND created < :created AND expires < :expires AND batch_count >= :least"
+)
+_CHOSEN = f"payload_id IN ({', '.join(f':id{n}' for n in range(PRUNED_AT_ONCE))})"
 
-IS_REGISTERED = f"SELECT 1 FROM claimcheck_payloads WHERE {_THIS} AND {_SAME_CUT}"
 
-STATE = f"""
-    SELECT {_SAME_CUT}, created >= :created AND expires >= :expires, completed IS NOT NULL, batch
-    FROM claimcheck_payloads LEFT JOIN (
-        SELECT batch FROM claimcheck_batches WHERE {_THIS} AND batch >= :first AND batch < :end
-    ) AS recorded ON 1 = 1
-    WHERE {_THIS}"""
+class Statements:
+    def __init__(self, dialect: str) -> None:
+        def pick(postgresql: str, sqlite: str, mysql: str) -> str:
+            return {"postgresql": postgresql, "sqlite": sqlite, "mysql": mysql}[dialect]
 
-PROGRESS = f"""
-    SELECT {_SAME_CUT}, completed IS NOT NULL, batches, items
-    FROM claimcheck_payloads, (
-        SELECT count(*) AS batches, coalesce(sum(item_count), 0) AS items
-        FROM claimcheck_batches WHERE {_THIS}
-    ) AS recorded
-    WHERE {_THIS}"""
+        # MySQL's text would ignore case and trailing spaces.
+        name, digest = (pick("TEXT", "TEXT", f"VARBINARY({size})") for size in (800, 32))
+        engine = pick("", "", "ENGINE = InnoDB")
+        insert = pick("INSERT", "INSERT", "INSERT IGNORE")
+        unless_there = pick("ON CONFLICT DO NOTHING", "ON CONFLICT DO NOTHING", "")
+        greatest = pick("GREATEST", "max", "GREATEST")
 
-REGISTER = """
-    INSERT INTO claimcheck_payloads (consumer, payload_id, batch_count, cut, created, expires)
-    VALUES (:consumer, :id, :batch_count, :cut, :created, :expires)
-    ON CONFLICT DO NOTHING"""
+        self.tables = (
+            f"""CREATE TABLE IF NOT EXISTS claimcheck_payloads (
+                consumer {name} NOT NULL,
+                payload_id {digest} NOT NULL,
+                batch_count BIGINT NOT NULL,
+                cut {digest} NOT NULL,
+                created BIGINT NOT NULL,
+                expires BIGINT NOT NULL,
+                completed BIGINT,
+                PRIMARY KEY (consumer, payload_id)
+            ) {engine}""",
+            f"""CREATE TABLE IF NOT EXISTS claimcheck_batches (
+                consumer {name} NOT NULL,
+                payload_id {digest} NOT NULL,
+                batch BIGINT NOT NULL,
+                first_item BIGINT NOT NULL,
+                item_count BIGINT NOT NULL,
+                PRIMARY KEY (consumer, payload_id, batch)
+            ) {engine}""",
+            f"""CREATE TABLE IF NOT EXISTS claimcheck_pruned (
+                consumer {name} NOT NULL PRIMARY KEY,
+                created BIGINT NOT NULL
+            ) {engine}""",
+        )
+        # The last table to be made stands for all.
+        self.has_tables = pick(
+            "SELECT 1 WHERE to_regclass('claimcheck_pruned') IS NOT NULL",
+            "SELECT 1 FROM sqlite_master WHERE name = 'claimcheck_pruned'",
+            """SELECT 1 FROM information_schema.tables
+            WHERE table_schema = DATABASE() AND table_name = 'claimcheck_pruned'""",
+        )
+        # On PostgreSQL, IF NOT EXISTS fails when two connections race.
+        self.lock_for_creating = pick(
+            "SELECT pg_advisory_xact_lock(hashtext('claimcheck tables'))", "", ""
+        )
 
-EXTEND = f"""
-    UPDATE claimcheck_payloads SET
-        created = CASE WHEN created < :created THEN :created ELSE created END,
-        expires = CASE WHEN expires < :expires THEN :expires ELSE expires END
-    WHERE {_THIS} AND {_SAME_CUT} AND (created < :created OR expires < :expires)"""
+        standing = f"""
+            batch_count < 0, {_SAME_CUT}, created >= :created, expires >= :expires, completed"""
+        self.state = f"""
+            SELECT {standing}, batch, item_count FROM claimcheck_payloads LEFT JOIN (
+                SELECT batch, item_count FROM claimcheck_batches
+                WHERE {_THIS} AND batch >= :first AND batch < :end
+            ) AS recorded ON 1 = 1
+            WHERE {_THIS}"""
+        self.progress = f"""
+            SELECT {standing}, batches, items FROM claimcheck_payloads, (
+                SELECT count(*) AS batches, coalesce(sum(item_count), 0) AS items
+                FROM claimcheck_batches WHERE {_THIS} AND item_count >= 0
+            ) AS recorded
+            WHERE {_THIS}"""
 
-# Looking for the record too makes a snapshot from before a prune see both rows or neither.
-RECORD = f"""
-    INSERT INTO claimcheck_batches (consumer, payload_id, batch, first_item, item_count)
-    SELECT consumer, payload_id, :batch, :first_item, :item_count FROM claimcheck_payloads
-    WHERE {_THIS} AND {_SAME_CUT}
-        AND NOT EXISTS (SELECT 1 FROM claimcheck_batches WHERE {_THIS} AND batch = :batch)
-    ON CONFLICT DO NOTHING"""
+        self.register = f"""
+            {insert} INTO claimcheck_payloads
+                (consumer, payload_id, batch_count, cut, created, expires)
+            VALUES (:consumer, :id, :batch_count, :cut, :created, :expires) {unless_there}"""
+        self.extend = f"""
+            UPDATE claimcheck_payloads
+            SET created = {greatest}(created, :created), expires = {greatest}(expires, :expires)
+            WHERE {_THIS} AND {_SAME_CUT}"""
+        self.drop_tombstone = f"""
+            DELETE FROM claimcheck_payloads
+            WHERE {_THIS} AND batch_count < 0 AND created < :created"""
+        self.is_pruned = """
+            SELECT 1 FROM claimcheck_pruned WHERE consumer = :consumer AND created >= :created"""
+        # Above READ COMMITTED, this insert fails if the mark has moved since the snapshot.
+        fresh = """WITH fresh AS (
+            INSERT INTO claimcheck_pruned VALUES (:consumer, 0) ON CONFLICT DO NOTHING)"""
+        self.is_pruned_by_now = pick(fresh, "", "") + self.is_pruned
 
-# Walks down from :batch, and gives -1 if none is missing. One index look-up a step: with EXISTS
-# the planner may read all of the payload's rows instead.
-LAST_MISSING = f"""
-    WITH RECURSIVE walk (step) AS (
-        SELECT CAST(:batch AS BIGINT)
-        UNION ALL
-        SELECT step - 1 FROM walk
-        WHERE (SELECT 1 FROM claimcheck_batches WHERE {_THIS} AND batch = step) IS NOT NULL
-    )
-    SELECT min(step) FROM walk"""
+        # A claim matches only in its own transaction: by its id, or else thanks to a savepoint.
+        claim = pick("-txid_current()", "-1", "-1")
+        self.savepoint = pick("", "SAVEPOINT claimcheck", "SAVEPOINT claimcheck")
+        self.claim_batch = f"""
+            {insert} INTO claimcheck_batches (consumer, payload_id, batch, first_item, item_count)
+            SELECT consumer, payload_id, :batch, :first_item, {claim} FROM claimcheck_payloads
+            WHERE {_THIS} AND {_SAME_CUT} {pick("FOR KEY SHARE", "", "LOCK IN SHARE MODE")}
+            {unless_there}"""
+        self.confirm_batch = f"""
+            UPDATE claimcheck_batches SET item_count = :item_count
+            WHERE {_THIS} AND batch = :batch AND item_count = {claim}"""
+        self.claim_completion = f"""
+            UPDATE claimcheck_payloads SET completed = {claim}
+            WHERE {_THIS} AND {_SAME_CUT} AND completed IS NULL"""
+        self.confirm_completion = f"""
+            UPDATE claimcheck_payloads SET completed = :now WHERE {_THIS} AND completed = {claim}"""
 
-COMPLETE = f"""
-    UPDATE claimcheck_payloads SET completed = :now
-    WHERE {_THIS} AND {_SAME_CUT} AND completed IS NULL
-        AND batch_count = (SELECT count(*) FROM claimcheck_batches WHERE {_THIS})"""
+        self.newest_old = f"SELECT max(created) FROM claimcheck_payloads WHERE {_OLD}"
+        upsert = "ON CONFLICT (consumer) DO UPDATE SET"
+        self.mark_pruned = f"""
+            INSERT INTO claimcheck_pruned (consumer, created) VALUES (:consumer, :newest)
+            {pick(upsert, upsert, "ON DUPLICATE KEY UPDATE")}
+            created = {greatest}(claimcheck_pruned.created, :newest)"""
+        self.next_old = f"""
+            SELECT {pick("payload_id", "payload_id", "CAST(payload_id AS CHAR)")}
+            FROM claimcheck_payloads WHERE {_OLD} AND payload_id > :after
+            ORDER BY payload_id LIMIT {PRUNED_AT_ONCE}"""
+        # On PostgreSQL, a plain UPDATE would not wait for the claims' locks.
+        self.lock_old = pick(
+            f"SELECT 1 FROM claimcheck_payloads WHERE {_OLD} AND {_CHOSEN} FOR UPDATE", "", ""
+        )
+        self.leave_tombstones = f"""
+            UPDATE claimcheck_payloads SET batch_count = -1, cut = '', completed = NULL
+            WHERE {_OLD} AND {_CHOSEN}"""
+        self.drop_payloads = f"DELETE FROM claimcheck_payloads WHERE {_OLD} AND {_CHOSEN}"
+        self.drop_batches = f"""
+            DELETE FROM claimcheck_batches WHERE consumer = :consumer AND {_CHOSEN} AND NOT EXISTS (
+                SELECT 1 FROM claimcheck_payloads AS kept WHERE kept.consumer = :consumer
+                    AND kept.payload_id = claimcheck_batches.payload_id AND kept.batch_count >= 0
+            )"""
 
-IS_PRUNED = "SELECT 1 FROM claimcheck_pruned WHERE consumer = :consumer AND created >= :created"
 
-_OLD = "consumer = :consumer AND created < :created AND expires < :expires"
-
-NEWEST_OLD = f"SELECT max(created) FROM claimcheck_payloads WHERE {_OLD}"
-
-MARK_PRUNED = """
-    INSERT INTO claimcheck_pruned (consumer, created) VALUES (:consumer, :newest)
-    ON CONFLICT (consumer) DO UPDATE SET created = excluded.created
-    WHERE claimcheck_pruned.created < excluded.created"""
-
-DROP_PAYLOADS = f"DELETE FROM claimcheck_payloads WHERE {_OLD} AND created <= :newest"
-
-DROP_BATCHES = """
-    DELETE FROM claimcheck_batches WHERE consumer = :consumer AND NOT EXISTS (
-        SELECT 1 FROM claimcheck_payloads AS kept
-        WHERE kept.consumer = :consumer AND kept.payload_id = claimcheck_batches.payload_id
-    )"""
+@cache
+def statements(dialect: str) -> Statements:
+    if dialect not in ("postgresql", "sqlite", "mysql"):
+        raise ValueError(f"the ledger runs on PostgreSQL, SQLite, MySQL and MariaDB, not {dialect}")
+    return Statements(dialect)

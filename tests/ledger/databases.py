@@ -1,10 +1,13 @@
-"""One empty database, reached through each kind of connection."""
+"""One empty database on each server, and what another connection sees in it."""
 
+import re
 import sqlite3
 import uuid
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import psycopg
+import pymysql
 
 
 def new_sqlite(folder):
@@ -18,6 +21,12 @@ def new_postgres(server):
     return with_tables(f"{server}?options=-csearch_path%3D{name}")
 
 
+def new_mysql(server):
+    name = f"test_{uuid.uuid4().hex}"
+    query(server, f"CREATE DATABASE {name}")
+    return with_tables(f"{server}/{name}")
+
+
 def with_tables(url):
     """No unique keys, so that a second insert shows."""
     query(url, "CREATE TABLE lines (n BIGINT)")
@@ -28,14 +37,24 @@ def with_tables(url):
 def connect(url, **options):
     if url.startswith("sqlite"):
         return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=60, **options)
+    if url.startswith("mysql"):
+        at = urlsplit(url)
+        where = {"host": at.hostname, "port": at.port, "database": at.path[1:] or None}
+        return pymysql.connect(**where, user=at.username, ssl_disabled=True, **options)
     return psycopg.connect(url, **options)
 
 
+def spelled_for(url, statement):
+    return re.sub(r"\blines\b", "`lines`", statement) if url.startswith("mysql") else statement
+
+
 def query(url, statement):
-    """What another connection sees."""
-    with closing(connect(url)) as connection, connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
+    with closing(connect(url)) as connection:
+        cursor = connection.cursor()
+        cursor.execute(spelled_for(url, statement))
+        rows = list(cursor.fetchall()) if cursor.description else None
+        connection.commit()
+        return rows
 
 
 def lines_in(url):
@@ -45,6 +64,13 @@ def lines_in(url):
 def completions_in(url):
     """The number of lines that each completion saw."""
     return [n for (n,) in query(url, "SELECT lines FROM completions")]
+
+
+def someone_waits(url):
+    """How many wait for a lock. MariaDB renews its answer only after 0.1 s without a question."""
+    if url.startswith("mysql"):
+        return query(url, "SELECT count(*) FROM information_schema.innodb_lock_waits")[0][0]
+    return query(url, "SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0]
 
 
 def insert_lines(batch):

@@ -21,6 +21,7 @@ from claimcheck import (
     Processed,
     Progress,
 )
+from tests.ledger.consumers import KINDS, ONE_OF_EACH
 from tests.ledger.databases import completions_in, connect, lines_in, query
 from tests.support.stores import blob_key
 
@@ -66,6 +67,7 @@ def test_a_failed_batch_leaves_nothing_and_the_retry_starts_there(cc, store, con
     assert lines_in(url) == list(range(35))
 
 
+@only("kind", ONE_OF_EACH)
 def test_pages_whole_and_renewed_tickets_mix(cc, consumer, url):
     ticket = cc.put(range(95))
     renewed = cc.renew(ticket, "90d")
@@ -103,6 +105,7 @@ def test_any_page_completes_after_a_failed_completion(cc, new_consumer, url):
     assert completions_in(url) == [20]
 
 
+@only("kind", ONE_OF_EACH)
 @only("items", [[], [7]])
 def test_empty_and_inline_payloads_complete_once(store, consumer, url, items):
     cc = ClaimCheck(store)
@@ -112,11 +115,12 @@ def test_empty_and_inline_payloads_complete_once(store, consumer, url, items):
     assert (lines_in(url), completions_in(url)) == (items, [len(items)])
 
 
+@only("kind", ONE_OF_EACH)
 def test_consumers_are_apart_and_their_names_stay_text(cc, new_consumer, url):
     ticket = cc.put(range(5))
-    for name in ["billing", "o'; DROP TABLE lines; -- %s :id é"] * 2:
+    for name in ["billing", "Billing", "billing ", "o'; DROP TABLE lines; -- %s :id é📦"] * 2:
         new_consumer(name).process(cc.open(ticket))
-    assert completions_in(url) == [5, 10]
+    assert completions_in(url) == [5, 10, 15, 20]
 
 
 def test_racing_workers_on_a_database_without_tables(cc, new_consumer, url):
@@ -141,12 +145,13 @@ def test_a_page_waits_for_no_other_page_and_not_for_its_parent(cc, new_consumer,
 
     def apply_another_meanwhile(batch):
         with closing(connect(url)) as holder:
-            holder.execute("SELECT * FROM claimcheck_payloads FOR UPDATE NOWAIT")
+            holder.execute("SELECT * FROM claimcheck_payloads FOR NO KEY UPDATE NOWAIT")
             assert second.process(cc.open(pages[1])).applied == 1
 
     assert first.ledger.process(cc.open(pages[0]), apply_another_meanwhile).applied == 1
 
 
+@only("kind", ONE_OF_EACH)
 @only("size", [24, 50], ids=["as many batches", "fewer batches"])
 def test_the_same_id_in_other_batches_is_an_error(store, consumer, url, size):
     old, new = (ClaimCheck(store, batch_size=n, inline=False) for n in (20, size))
@@ -189,8 +194,7 @@ def test_skipped_batches_count_as_read_after_a_peek(cc, consumer):
 
 def test_open_work_is_neither_committed_nor_lost(cc, consumer, url):
     ticket = cc.put(range(5))
-    if consumer.style == "autocommit":
-        consumer.execute("BEGIN")
+    consumer.begin()
     consumer.apply([99])
     with pytest.raises(RuntimeError, match="transaction open"):
         consumer.process(cc.open(ticket))
@@ -198,29 +202,64 @@ def test_open_work_is_neither_committed_nor_lost(cc, consumer, url):
         consumer.ledger.prune()
     assert consumer.ledger.progress(ticket).batches == 0
     assert lines_in(url) == []
-    consumer.connection.commit()
+    consumer.end()
     assert lines_in(url) == [99]
 
 
 @only("ending", ["commit", "rollback"])
-def test_apply_that_ends_the_transaction_is_an_error(cc, consumer, url, ending):
+def test_apply_that_ends_the_transaction_halfway_is_not_applied(cc, consumer, kind, url, ending):
     def apply(batch):
-        consumer.apply(batch)
-        getattr(consumer.connection, ending)()
+        consumer.apply(batch[:5])
+        consumer.end(ending)
+        consumer.apply(batch[5:])
 
-    with pytest.raises((RuntimeError, psycopg.ProgrammingError), match=r"ended|forbidden"):
+    with pytest.raises(Exception, match=r"ended|forbidden|closed transaction"):
         consumer.ledger.process(cc.open(ticket := cc.put(range(20))), apply)
+    assert consumer.ledger.progress(ticket).batches == 0
+    if ending == "commit" and kind in ("sqlite-driver", "sqlite-autocommit", "postgres-asyncpg"):
+        with pytest.raises(RuntimeError, match="committed by itself"):  # nothing could prevent it
+            consumer.process(cc.open(ticket))
+        query(url, "DELETE FROM claimcheck_batches WHERE batch = 0")
+        query(url, "DELETE FROM lines")
+    elif kind in ("sqlite-autocommit", "postgres-asyncpg"):  # the second half committed at once
+        query(url, "DELETE FROM lines")
     consumer.process(cc.open(ticket))
     assert lines_in(url) == list(range(20))
 
 
-@only("kind", ["postgres-driver", "postgres-connection", "postgres-session"])
+@only("then", [crash, str], ids=["fails", "returns"])
+def test_half_a_batch_that_sql_committed_is_neither_skipped_nor_repeated(cc, consumer, url, then):
+    def apply(batch):
+        consumer.apply(batch[:5])
+        then(consumer.execute("COMMIT"))
+
+    with pytest.raises((Crash, RuntimeError)):
+        consumer.ledger.process(cc.open(ticket := cc.put(range(10))), apply)
+    with pytest.raises(RuntimeError, match="batch 0, once committed by itself"):
+        consumer.process(cc.open(ticket))
+    assert consumer.ledger.progress(ticket) == Progress(0, 1, 0, False, False)
+    assert (lines_in(url), completions_in(url)) == (list(range(5)), [])
+
+
+@only("kind", ONE_OF_EACH)
+def test_half_a_completion_does_not_count(cc, consumer, url):
+    ticket = cc.put(range(5))
+    with pytest.raises(RuntimeError, match="ended"):
+        consumer.ledger.process(cc.open(ticket), consumer.apply, lambda: consumer.execute("COMMIT"))
+    assert not consumer.ledger.progress(ticket).completed
+    with pytest.raises(RuntimeError, match="on_complete once committed by itself"):
+        consumer.process(cc.open(ticket))
+    query(url, "UPDATE claimcheck_payloads SET completed = NULL")
+    assert consumer.process(cc.open(ticket)) == (0, 1, True)
+
+
+@only("kind", [kind for kind in KINDS if "postgres" in kind])
 def test_a_swallowed_database_error_does_not_pass_for_success(cc, consumer):
     def apply(batch):
         with suppress(Exception):
             consumer.execute("SELECT 1 / 0")
 
-    with pytest.raises(Exception, match=r"transaction is aborted|let database errors pass"):
+    with pytest.raises(RuntimeError, match="let database errors pass"):
         consumer.ledger.process(cc.open(ticket := cc.put(range(5))), apply)
     assert consumer.process(cc.open(ticket)).applied == 1
 
@@ -280,9 +319,11 @@ def test_orm_objects_commit_with_their_record(cc, consumer, url):
     assert query(url, "SELECT count(*) FROM claimcheck_batches") == [(3,)]
 
 
-@only("kind", ["postgres-connection"])
+@only("kind", ["postgres-connection", "postgres-asyncconnection", "mysql-connection"])
 def test_sqlalchemy_autocommit_is_refused(cc, consumer, url):
-    consumer.connection.execution_options(isolation_level="AUTOCOMMIT")
+    setting = consumer.connection.execution_options(isolation_level="AUTOCOMMIT")
+    if "async" in consumer.style:
+        consumer.wait(setting)
     with pytest.raises(ValueError, match="AUTOCOMMIT"):
         consumer.process(cc.open(cc.put(range(5))))
     assert lines_in(url) == []
@@ -308,4 +349,4 @@ def test_bad_arguments_are_named(cc, consumer):
 def test_importing_the_ledger_imports_no_driver():
     code = "import sys; from claimcheck import Ledger; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"sqlite3", "psycopg", "sqlalchemy"} & set(loaded)
+    assert not {"sqlite3", "psycopg", "sqlalchemy", "django", "asyncpg"} & set(loaded)

@@ -1,13 +1,13 @@
 """Rows that version 0.1 wrote. Never remake these files: every later version must read them."""
 
 import json
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from claimcheck import ClaimCheck, PayloadExpired, Progress
-from tests.ledger.databases import completions_in, connect, lines_in, query
+from tests.ledger.consumers import KINDS
+from tests.ledger.databases import completions_in, lines_in, query
 
 SAVED = Path(__file__).parent / "saved"
 TICKETS = {k: json.dumps(v) for k, v in json.loads((SAVED / "tickets.json").read_text()).items()}
@@ -15,11 +15,11 @@ TICKETS = {k: json.dumps(v) for k, v in json.loads((SAVED / "tickets.json").read
 
 @pytest.fixture
 def restored(url):
-    with closing(connect(url)) as connection, connection:
-        for statement in (SAVED / "tables.sql").read_text().split(";")[:-1]:
-            connection.execute(statement)
+    for statement in (SAVED / "tables.sql").read_text().split(";")[:-1]:
+        query(url, statement)
 
 
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "mysql" not in kind])
 def test_saved_rows_still_mean_the_same(restored, consumer, url):
     cc = ClaimCheck(SAVED / "store")
     assert consumer.process(cc.open(TICKETS["completed"])) == (0, 1, False)
@@ -30,8 +30,9 @@ def test_saved_rows_still_mean_the_same(restored, consumer, url):
     assert (lines_in(url), completions_in(url)) == (list(range(10, 20)), [10])
 
 
-def test_new_tables_have_every_saved_and_documented_column(cc, consumer, url):
-    consumer.process(cc.open(cc.put([1])))
+@pytest.mark.parametrize("kind", ["sqlite-driver", "postgres-driver", "mysql-connection"])
+def test_new_tables_have_every_saved_and_documented_column(cc, new_consumer, url):
+    new_consumer("other").process(cc.open(cc.put([1])))
     page = (Path(__file__).parents[2] / "docs/delivery.md").read_text()
     inserts = [s for s in (SAVED / "tables.sql").read_text().splitlines() if s.startswith("INSERT")]
     for insert in inserts:

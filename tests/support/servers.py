@@ -1,5 +1,6 @@
 """Private servers on loopback, for tests and benchmarks."""
 
+import atexit
 import os
 import random
 import shutil
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,8 @@ _PROGRAMS = {
     "redis": "redis-server",
     "nats": "nats-server",
     "postgres": "pg_ctlcluster",
+    "mariadb": "mariadbd",
+    "pgbouncer": "pgbouncer",
     "minio": os.environ.get("MINIO_BIN", "minio"),
     "azurite": "azurite-blob",
 }
@@ -56,11 +59,20 @@ def isolate_environment():
 
 
 def free_port(count=6):
-    """The first of `count` free ports, below the range that the kernel hands out."""
+    """The first of `count` free ports, below the range that the kernel hands out.
+
+    They lie in a block of eight, whose last port this process holds until it ends. So no other
+    test process takes them while a server is starting or restarting.
+    """
+    assert count < 8
     while True:
-        first = random.SystemRandom().randrange(12_000, 32_000, 8)
-        if not any(port_open(port) for port in range(first, first + count)):
-            return first
+        first, reservation = random.SystemRandom().randrange(12_000, 32_000, 8), socket.socket()
+        with suppress(OSError):
+            reservation.bind(("127.0.0.1", first + 7))
+            if not any(port_open(port) for port in range(first, first + count)):
+                atexit.register(reservation.close)
+                return first
+        reservation.close()
 
 
 def port_open(port):

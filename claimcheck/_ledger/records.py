@@ -1,0 +1,293 @@
+"""One consumer's records: all of the ledger's logic, as steps that run sync or async.
+
+Invariants:
+- Work runs between a claim and its confirmation, in one transaction. The claim is the batch's row
+  with a negative `item_count` (or a negative `completed`), and its key makes rivals wait. Only a
+  confirmed row counts. A claim that others can see was committed by the work itself, with an
+  unknown part of its writes, so that work is neither skipped nor repeated: it is refused.
+- A claim holds a shared lock on its payload's row, and a prune an exclusive one. So pages run side
+  by side, and no record is dropped between a rival's claim and ours.
+- A pruned payload stays known: by a tombstone (its row, with a negative `batch_count`), or by the
+  consumer's mark, which commits before any row that it covers is deleted. Whoever registers a
+  payload looks at the mark after inserting, and rolls back if it is covered.
+- Every worker looks for a missing batch after it has committed, so the last to commit finds none.
+  After a crash, the redelivery looks instead.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from .._format.ticket import Ticket
+from .._reading.items import Place
+from .._runtime.steps import Steps
+from ..errors import KeyConflict, PayloadExpired
+from .database import Database, Rows, T, Values, ended_early
+from .sql import PRUNED_AT_ONCE, statements
+
+Work = Callable[[], Steps[None]]
+
+_ENDED = re.compile(r"no such savepoint|SAVEPOINT \w+ does not exist|is aborted|'atomic' block")
+_END_OF_TIME = 1 << 62
+_MYSQL_DEADLOCK = 1213
+_MOST_DEADLOCKS = 10
+
+
+class State(NamedTuple):
+    registered: bool
+    recorded: set[int]
+    """Which of the ticket's batches are applied."""
+    completed: bool
+
+
+class Records:
+    def __init__(self, database: Database, consumer: str) -> None:
+        self._db = database
+        self._sql = statements(database.dialect)
+        self._consumer = consumer
+        self._found_tables = False
+        self._works_begun = 0
+
+    def key(self, ticket: Ticket) -> Values:
+        """The values by which the other methods know a ticket."""
+        return {
+            "consumer": self._consumer,
+            "id": ticket.id,
+            "batch_count": ticket.batch_count,
+            "cut": ticket.cut,
+            "created": int(ticket.created.timestamp()),
+            "expires": int(ticket.expires.timestamp()),
+            "first": ticket.first_batch,
+            "end": ticket.first_batch + ticket.span,
+        }
+
+    def prepare(self) -> Steps[None]:
+        def create() -> Steps[None]:
+            if self._sql.lock_for_creating:
+                yield from self._db.read(self._sql.lock_for_creating, {})
+            for table in self._sql.tables:
+                yield from self._db.write(table, {})
+
+        self._require_idle()
+        if not (yield from self._has_tables()):
+            if self._db.dialect == "mysql" and self._db.may_be_rolled_back:
+                raise RuntimeError(
+                    "making the ledger's tables would commit this test's transaction on MySQL;"
+                    ' call Ledger(connection, "any").prune() in a migration'
+                )
+            yield from self._transaction(create)
+
+    def state(self, this: Values) -> Steps[State]:
+        """Registers the payload, unless that can wait for the transaction of its only batch."""
+        while True:
+            rows = yield from self._db.read(self._sql.state, this)
+            if _is_registered(rows, this):
+                _, _, as_new, as_lasting, completed, *_ = rows[0]
+                if as_new and as_lasting:
+                    return State(True, _recorded(rows, this), _is_done(completed, this))
+                yield from self._write(self._sql.extend, this)
+            elif rows:  # an idempotency key has brought a pruned id back, as a new payload
+                yield from self._write(self._sql.drop_tombstone, this)
+            elif this["batch_count"] == 1:
+                return State(False, set(), False)
+            elif (yield from self._transaction(lambda: self._register(this))):
+                return State(True, set(), False)
+
+    def apply_once(self, this: Values, place: Place, work: Work, registered: bool) -> Steps[bool]:
+        """Whether this call did the work, and not an earlier one."""
+        number, start, size = place
+        values = {**this, "batch": number, "first_item": start, "item_count": size}
+
+        def body() -> Steps[bool]:
+            if not (registered or (yield from self._register(this))):
+                yield from self._db.write(self._sql.extend, this)  # a rival's ticket may be older
+            claim, confirm = self._sql.claim_batch, self._sql.confirm_batch
+            return (yield from self._once(claim, work, confirm, values))
+
+        if (yield from self._transaction(body)):
+            return True
+        if not (yield from self._recorded_among(this, number, number + 1)):
+            raise _pruned(this)
+        return False
+
+    def complete_once(self, this: Values, work: Work) -> Steps[bool]:
+        claim, confirm = self._sql.claim_completion, self._sql.confirm_completion
+        values = {**this, "now": int(time.time())}
+        if (yield from self._transaction(lambda: self._once(claim, work, confirm, values))):
+            return True
+        yield from self._recorded_among(this, 0, 0)
+        return False
+
+    def all_recorded(self, this: Values) -> Steps[bool]:
+        """Walk to one missing batch. Counting them all would make a page dearer as more come in."""
+        total = int(this["batch_count"])
+        if (this["first"], this["end"]) == (0, total):
+            return True
+        hint, stride = _end_of_missing(self._consumer, this["id"], total), 8
+        while end := hint[0]:
+            first = max(0, end - stride)
+            recorded = yield from self._recorded_among(this, first, end)
+            if missing := set(range(first, end)) - recorded:
+                hint[0] = max(missing) + 1
+                return False
+            hint[0], stride = first, min(stride * 8, 4096)
+        batches, _, _ = yield from self.progress(this)
+        return batches == total
+
+    def progress(self, this: Values) -> Steps[tuple[int | None, int, bool]]:
+        """Batches (None for an unknown payload), items, and whether it is completed."""
+        if (yield from self._has_tables()):
+            rows = yield from self._db.read(self._sql.progress, this)
+            if _is_registered(rows, this):
+                *_, completed, batches, items = rows[0]
+                return batches, int(items), (completed or 0) > 0
+            if (yield from self._db.read(self._sql.is_pruned, this)):
+                raise _pruned(this)
+        return None, 0, False
+
+    def prune_expired(self, before: int) -> Steps[int]:
+        """Leaves tombstones: a mark would also cover older tickets that are still live."""
+        old: Values = {"created": _END_OF_TIME, "expires": before, "least": 0}
+        return self._prune(self._sql.leave_tombstones, {**old, "consumer": self._consumer})
+
+    def prune_created(self, before: int) -> Steps[int]:
+        old: Values = {"created": before, "expires": _END_OF_TIME, "least": -1}
+        old = {**old, "consumer": self._consumer}
+        [[newest]] = yield from self._db.read(self._sql.newest_old, old)
+        if newest is None:
+            return 0
+        yield from self._write(self._sql.mark_pruned, {**old, "newest": newest})
+        return (yield from self._prune(self._sql.drop_payloads, {**old, "created": newest + 1}))
+
+    def _prune(self, statement: str, old: Values) -> Steps[int]:
+        """In short transactions, so that no worker waits for long."""
+        values, dropped = {**old, "after": ""}, 0
+
+        def drop() -> Steps[int]:
+            if self._sql.lock_old:
+                yield from self._db.read(self._sql.lock_old, values)
+            count = yield from self._db.write(statement, values)
+            yield from self._db.write(self._sql.drop_batches, values)
+            return count
+
+        while rows := (yield from self._db.read(self._sql.next_old, values)):
+            values.update({f"id{n}": rows[n % len(rows)][0] for n in range(PRUNED_AT_ONCE)})
+            values["after"] = rows[-1][0]
+            dropped += yield from self._transaction(drop)
+        return dropped
+
+    def _has_tables(self) -> Steps[bool]:
+        if self._found_tables:
+            return True
+        found = bool((yield from self._db.read(self._sql.has_tables, {})))
+        self._found_tables = found and not self._db.may_be_rolled_back
+        return found
+
+    def _register(self, this: Values) -> Steps[bool]:
+        is_new = bool((yield from self._db.write(self._sql.register, this)))
+        if is_new and (yield from self._db.read(self._sql.is_pruned_by_now, this)):
+            raise _pruned(this)
+        return is_new
+
+    def _recorded_among(self, this: Values, first: int, end: int) -> Steps[set[int]]:
+        rows = yield from self._db.read(self._sql.state, {**this, "first": first, "end": end})
+        if not _is_registered(rows, this):
+            raise _pruned(this)
+        _is_done(rows[0][4], this)
+        return _recorded(rows, this)
+
+    def _once(self, claim: str, work: Work, confirm: str, values: Values) -> Steps[bool]:
+        if not (yield from self._db.write(claim, values)):
+            return False
+        if savepoint := self._sql.savepoint:
+            yield from self._db.write(savepoint, {})
+        self._works_begun += 1
+        yield from work()
+        try:
+            if savepoint:
+                yield from self._db.write(f"RELEASE {savepoint}", {})
+            confirmed = yield from self._db.write(confirm, values)
+        except Exception as error:
+            if _ENDED.search(str(error.__cause__ or error)):
+                raise ended_early() from error
+            raise
+        if not confirmed:
+            raise ended_early()
+        return True
+
+    def _write(self, statement: str, values: Values) -> Steps[int]:
+        return self._transaction(lambda: self._db.write(statement, values))
+
+    def _transaction(self, body: Callable[[], Steps[T]]) -> Steps[T]:
+        def lazily() -> Steps[T]:
+            return (yield from body())
+
+        # InnoDB deadlocks those who wait for a key when its holder rolls back.
+        for _ in range(_MOST_DEADLOCKS):
+            self._require_idle()  # an item's validator may have used the connection
+            began = self._works_begun
+            try:
+                return (yield from self._db.atomically(lazily()))
+            except Exception as error:
+                cause = error.__cause__ or error
+                if cause.args[:1] != (_MYSQL_DEADLOCK,) or began != self._works_begun:
+                    raise
+        return (yield from self._db.atomically(lazily()))
+
+    def _require_idle(self) -> None:
+        if self._db.in_transaction():
+            raise RuntimeError(
+                "the connection has a transaction open, which the ledger must not commit;"
+                " commit or roll back first (even a SELECT may have opened one)"
+            )
+
+
+@lru_cache(maxsize=1024)
+def _end_of_missing(consumer: str, payload_id: str, batch_count: int) -> list[int]:
+    """Holds where this process's last walk ended. Only a hint: completing counts every record."""
+    return [batch_count]
+
+
+def _is_registered(rows: Rows, this: Values) -> bool:
+    """Raises if the payload's row refuses this ticket."""
+    if not rows:
+        return False
+    is_tombstone, same_cut, as_new, *_ = rows[0]
+    if is_tombstone and as_new:
+        raise _pruned(this)
+    if not (is_tombstone or same_cut):
+        raise KeyConflict(
+            f"payload {this['id']} was recorded with other batches than this ticket has;"
+            " delete it and send it again with the `batch_size` that it first had"
+        )
+    return not is_tombstone
+
+
+def _recorded(rows: Rows, this: Values) -> set[int]:
+    return {batch for *_, batch, count in rows if _is_done(count, this, batch)}
+
+
+def _is_done(record: int | None, this: Values, batch: int | None = None) -> bool:
+    """Raises for a claim that was committed without its confirmation."""
+    if record is not None and record < 0:
+        work, remedy = (
+            ("on_complete", "set its `completed` in claimcheck_payloads to NULL")
+            if batch is None
+            else (f"apply, in batch {batch},", "delete that batch's row from claimcheck_batches")
+        )
+        raise RuntimeError(
+            f"payload {this['id']}: {work} once committed by itself, perhaps with only part of its"
+            f" writes; undo those, then {remedy}"
+        )
+    return record is not None
+
+
+def _pruned(this: Values) -> PayloadExpired:
+    return PayloadExpired(
+        f"payload {this['id']} is no newer than records that were pruned, so it may have been"
+        " applied already; if it was not, send its items again as a new payload"
+    )

@@ -13,7 +13,7 @@ from .._format import layout
 from .._format.messages import Message, classify
 from .._format.ticket import DEFAULT_LIMITS, Ticket
 from .._reading.items import Place
-from .._reading.payload import Payload, _Recut
+from .._reading.payload import Payload
 from .._runtime.steps import Out, Steps, Stream, arun, run
 from ..errors import InvalidTicket
 from .connections import database_of
@@ -49,6 +49,13 @@ class Progress(NamedTuple):
     all_applied: bool
     completed: bool
     """Whether `on_complete` has run."""
+
+
+class _Fetched(NamedTuple):
+    place: Place
+    items: Any
+    invalid: list[Any]
+    """The arguments of each call of `on_invalid`."""
 
 
 class Ledger:
@@ -159,6 +166,12 @@ class Ledger:
         apply: Callable[[list[T]], object],
         on_complete: Callable[[], object] | None,
     ) -> Steps[Processed]:
+        def write(batch: _Fetched) -> Steps[None]:
+            for item, error in batch.invalid:
+                yield from self._call(payload._on_invalid, item, error)
+            if len(batch.items):
+                yield from self._call(apply, batch.items)
+
         ticket, records = _ticket_of(payload), self._records
         this = records.key(ticket)
         yield from records.prepare()
@@ -171,8 +184,7 @@ class Ledger:
                     if not isinstance(step, Out):
                         yield step
                         continue
-                    place, batch = step.value
-                    work = partial(self._call, apply, batch)
+                    place, work = step.value.place, partial(write, step.value)
                     applied += yield from records.apply_once(this, place, work, registered)
         completes = (
             on_complete is not None
@@ -182,7 +194,7 @@ class Ledger:
         )
         return Processed(applied, ticket.span - applied, completes)
 
-    def _call(self, callback: Callable[..., object], *given: Any) -> Steps[None]:
+    def _call(self, callback: Any, *given: Any) -> Steps[None]:
         result = callback(*given)
         if self._db.is_async:
             result = yield from resolved(result)
@@ -190,7 +202,7 @@ class Ledger:
             if inspect.iscoroutine(result):
                 result.close()
             raise TypeError(
-                "apply and on_complete must finish their work before they return; pass plain"
+                "the ledger's callbacks must finish their work before they return; pass plain"
                 " functions, or to aprocess async ones that await their writes, and no generators"
             )
 
@@ -212,13 +224,18 @@ class Ledger:
         return (yield from prune(int((layout.now() - age).timestamp())))
 
 
-def _fetch(payload: Payload[T], recorded: set[int]) -> Stream[tuple[Place, list[T]]]:
+def _fetch(payload: Payload[T], recorded: set[int]) -> Stream[_Fetched]:
     """The batches that are not recorded. The only function here that reads a payload."""
-    places = [p for p in (yield from payload._contents.places()) if p.number not in recorded]
+    places = [place for place in (yield from payload._places()) if place.number not in recorded]
     remaining = iter(places)
-    with closing(payload._read(_Recut(None), only=frozenset(places))) as batches:
+    invalid: list[Any] = []
+    with closing(payload._batches_at(places, invalid)) as batches:
         for step in batches:
-            yield Out((next(remaining), step.value)) if isinstance(step, Out) else step
+            if isinstance(step, Out):
+                yield Out(_Fetched(next(remaining), step.value, invalid))
+                invalid.clear()
+            else:
+                yield step
 
 
 def _ticket_of(payload: Payload[Any]) -> Ticket:

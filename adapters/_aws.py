@@ -3,43 +3,51 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from claimcheck import ClaimCheck, InvalidItem, TooLarge
-from claimcheck.errors import quoted
+from claimcheck import ClaimCheck, InvalidItem, TooLarge, message_kind
 
-from ._producer import NotSent, Options, Outgoing, Outlet, byte_size, require_budget, room_beside
+from . import (
+    NotSent,
+    Outgoing,
+    Publisher,
+)
+from .toolkit import (
+    byte_size,
+    quoted,
+    require_budget,
+    room_beside,
+)
 
 MIB = 1 << 20
 _MOST_ATTRIBUTES = 10
 _DEDUPLICATION_ID = "MessageDeduplicationId"
 _SIZE_ATTRIBUTE, _LEGACY_SIZE_ATTRIBUTE = "ExtendedPayloadSize", "SQSLargePayloadSize"
-_POINTER_CLASS = "software.amazon.payloadoffloading.PayloadS3Pointer"
 _LEGACY_POINTER_CLASS = "com.amazon.sqs.javamessaging.MessageS3Pointer"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_MISTAKABLE = re.compile('S3Pointer"|"claimcheck"|"Notification"')
 
 
-class AwsOutlet(Outlet):
-    batch = 10
+class AwsPublisher(Publisher):
+    batch_size = 10
     body_name: str
 
-    def __init__(self, target: str, limit: int, settings: Options) -> None:
+    def __init__(self, target: str, limit: int, settings: Mapping[str, Any]) -> None:
         self.target = target
         self.limit = limit
         self.fifo = target.endswith(".fifo")
         self.hashes_bodies = settings.get("ContentBasedDeduplication") == "true"
 
     @abstractmethod
-    def send(self, request: Options) -> Any: ...
+    def send(self, request: Mapping[str, Any]) -> Any: ...
 
     @abstractmethod
-    def send_batch(self, entries: list[Options]) -> Any: ...
+    def send_batch(self, entries: list[Mapping[str, Any]]) -> Any: ...
 
-    def overhead(self, options: Options) -> int:
+    def overhead(self, options: Mapping[str, Any]) -> int:
         if self.body_name in options:
             raise ValueError(f"leave out {self.body_name}; the producer writes it")
         if self.fifo and not options.get("MessageGroupId"):
@@ -55,18 +63,26 @@ class AwsOutlet(Outlet):
             for name, attribute in attributes.items()
         )
 
-    def own_id(self, options: Options) -> object:
+    def deduplication_id(self, options: Mapping[str, Any]) -> Any:
         return options.get(_DEDUPLICATION_ID)
 
+    def group(self, options: Mapping[str, Any]) -> Any:
+        return options["MessageGroupId"] if self.fifo else None
+
+    def destination(self, options: Mapping[str, Any]) -> object:
+        """Whatever decides who gets a message. AWS drops a repeated id even across groups."""
+        return self.target, self.group(options)
+
+    def _request_for(self, message: Outgoing) -> Mapping[str, Any]:
+        ours = message.id_for(self.destination(message.options)) if self.fifo else None
+        return self.request(message.text, ours, message.options)
+
     def publish(self, message: Outgoing) -> Any:
-        return self.send(self.request(message.text, message.id, message.options))
+        return self.send(self._request_for(message))
 
     def publish_batch(self, messages: Sequence[Outgoing]) -> list[Any]:
         reply = self.send_batch(
-            [
-                {**self.request(m.text, m.id, m.options), "Id": str(n)}
-                for n, m in enumerate(messages)
-            ]
+            [{**self._request_for(message), "Id": str(n)} for n, message in enumerate(messages)]
         )
         results = {entry["Id"]: entry for entry in reply.get("Successful", ())}
         for entry in reply.get("Failed", ()):
@@ -80,13 +96,15 @@ class AwsOutlet(Outlet):
             for n in range(len(messages))
         ]
 
-    def request(self, body: str, deduplication_id: str | None, options: Options) -> Options:
+    def request(
+        self, body: str, deduplication_id: str | None, options: Mapping[str, Any]
+    ) -> Mapping[str, Any]:
         ours = {_DEDUPLICATION_ID: deduplication_id} if self.fifo and deduplication_id else {}
         return {**ours, **options, self.body_name: body}
 
 
-def pointer_producer(cc: ClaimCheck, outlet: AwsOutlet, legacy: bool) -> Callable[..., Any]:
-    require_budget(cc, outlet.limit)
+def pointer_producer(cc: ClaimCheck, publisher: AwsPublisher, legacy: bool) -> Callable[..., Any]:
+    require_budget(cc, publisher.limit)
     size_attribute = _LEGACY_SIZE_ATTRIBUTE if legacy else _SIZE_ATTRIBUTE
 
     def send(text: str, /, **options: Any) -> Any:
@@ -98,15 +116,15 @@ def pointer_producer(cc: ClaimCheck, outlet: AwsOutlet, legacy: bool) -> Callabl
         data = text.encode(errors="replace")
         size = {size_attribute: {"DataType": "Number", "StringValue": str(len(data))}}
         marked = {**options, "MessageAttributes": {**attributes, **size}}
-        room = room_beside(cc, outlet.overhead(marked))
+        room = room_beside(cc, publisher.overhead(marked))
         # Pointers differ each time, so AWS's own hash of the body would not see a repeat.
-        digest = hashlib.sha256(data).hexdigest() if outlet.hashes_bodies else None
-        if 0 < len(data) <= room and not (_NOT_XML.search(text) or _MISTAKABLE.search(text)):
-            return outlet.send(outlet.request(text, digest, options))
+        digest = hashlib.sha256(data).hexdigest() if publisher.hashes_bodies else None
+        if 0 < len(data) <= room and not _NOT_XML.search(text) and message_kind(text) == "plain":
+            return publisher.send(publisher.request(text, digest, options))
         pointer = cc.put_pointer(text)
         if legacy:
-            pointer = pointer.replace(_POINTER_CLASS, _LEGACY_POINTER_CLASS, 1)
-        room_beside(cc, outlet.overhead(marked) + len(pointer) - 1)
-        return outlet.send(outlet.request(pointer, digest, marked))
+            pointer = json.dumps([_LEGACY_POINTER_CLASS, json.loads(pointer)[1]])
+        room_beside(cc, publisher.overhead(marked) + len(pointer) - 1)
+        return publisher.send(publisher.request(pointer, digest, marked))
 
     return send

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from claimcheck import ClaimCheck, InvalidTicket, Payload, Ticket, TooLarge
 from claimcheck._writing.wrap import sending
 
-from ._loop import StoppedShort
+from . import StoppedShort
 
 MIB = 1 << 20
 REDIS_LIMIT = 512 * MIB

@@ -1,22 +1,31 @@
-"""AWS Lambda functions that SQS or SNS invokes."""
+"""AWS Lambda functions that SQS, SNS, EventBridge or Kinesis invokes."""
 
 from __future__ import annotations
 
+import base64
 import inspect
+import json
+import math
 import time
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import update_wrapper
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck, ClaimCheckError
 
-from ._consumer import AsyncConsumer, Consumer, Handler
-from ._loop import Rules
-from ._source import Held, Source, Take
+from . import Consumer, HandlerOptions, Incoming, Receiver
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _REPLY_SECONDS = 0.5
-_context: ContextVar[Any] = ContextVar("context")
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 5.0
+_ASYNC_INVOCATIONS = 3
+"""Lambda discards an event from SNS or EventBridge after this many failures."""
+_MOST_REMEMBERED = 100_000
+_invocation: ContextVar[_Invocation] = ContextVar("invocation")
 
 
 class RecordsFailed(ClaimCheckError):
@@ -26,42 +35,42 @@ class RecordsFailed(ClaimCheckError):
 
 
 def current_context() -> Any:
-    """Lambda's context object, inside a handler."""
-    return _context.get()
+    """Lambda's context object. Raises `LookupError` outside a handler."""
+    return _invocation.get().context
 
 
 def handler(
-    cc: ClaimCheck,
-    *,
-    item_type: Any = None,
-    plain: Callable[[Any], Any] | None = None,
-    on_error: Callable[..., Any] | None = None,
-    max_attempts: int | None = None,
-    report_failures: bool = False,
-) -> Callable[[Handler], Callable[[Any, Any], Any]]:
+    cc: ClaimCheck, *, report_failures: bool = False, **options: Unpack[HandlerOptions]
+) -> Callable[[Callable[[Any], Any]], Callable[[Any, Any], Any]]:
     """Turn `handle(payload)`, sync or async, into a Lambda handler.
 
-    Set `report_failures` only if the event source mapping has ReportBatchItemFailures: without
-    that, Lambda ignores the reply and deletes the records that failed.
+    That raises `RecordsFailed` if a record is not handled, and `ValueError` for a foreign event.
+    `report_failures` says that the event source mapping has ReportBatchItemFailures, so that it
+    can name the failed records instead. Without that setting, Lambda would delete them.
+    `HandlerOptions` describes the other options.
     """
     if not isinstance(cc, ClaimCheck):
         raise TypeError("write the decorator as @aws_lambda.handler(cc)")
-    rules = Rules(item_type=item_type, plain=plain, on_error=on_error, max_attempts=max_attempts)
+    if unknown := options.keys() - HandlerOptions.__optional_keys__:
+        raise TypeError(f"the Lambda handler has no option {min(unknown)!r}")
 
-    def decorate(handle: Handler) -> Callable[[Any, Any], Any]:
+    def decorate(handle: Callable[[Any], Any]) -> Callable[[Any, Any], Any]:
+        consumer = Consumer(cc, _invocation.get, retry_delay=_FIRST_DELAY, **options)
+        done: set[Hashable] = set()
+
         def invoke(event: Any, context: Any = None) -> Any:
-            source = _Source(event, context)
-            token = _context.set(context)
+            invocation = _Invocation(event, context, options, done)
+            token = _invocation.set(invocation)
             try:
                 if inspect.iscoroutinefunction(handle):
                     import asyncio
 
-                    asyncio.run(AsyncConsumer(cc, lambda: source, rules).arun(handle))
+                    asyncio.run(consumer.arun(handle))
                 else:
-                    Consumer(cc, lambda: source, rules).run(handle)
+                    consumer.run(handle)
             finally:
-                _context.reset(token)
-            return source.reply(report_failures)
+                _invocation.reset(token)
+            return invocation.reply(report_failures)
 
         update_wrapper(invoke, handle)
         del invoke.__dict__["__wrapped__"]  # tools that read the signature must see two arguments
@@ -70,57 +79,106 @@ def handler(
     return decorate
 
 
-def _held(record: Any) -> Held:
-    if "Sns" in record:
-        return Held(record, record["Sns"]["Message"])
-    if record["eventSource"] != "aws:sqs":
-        raise KeyError("eventSource")
+def _read(event: Any) -> tuple[str, str, list[Incoming]]:
+    """The service that sent an event, the name of its queue, topic or stream, and its records."""
+    if "detail-type" in event:
+        record = Incoming(event, json.dumps(event["detail"]), event.get("id"))
+        return "eventbridge", event.get("source", ""), [record]
+    records = event["Records"]
+    if not records:
+        return "sqs", "", []
+    if "Sns" in records[0]:
+        found = [Incoming(r, r["Sns"]["Message"], r["Sns"].get("MessageId")) for r in records]
+        return "sns", records[0]["Sns"].get("TopicArn", ""), found
+    service = records[0]["eventSource"].removeprefix("aws:")
+    read = {"sqs": _sqs_record, "kinesis": _kinesis_record}[service]
+    return service, records[0].get("eventSourceARN", ""), list(map(read, records))
+
+
+def _sqs_record(record: Any) -> Incoming:
     attempt = int(record.get("attributes", {}).get("ApproximateReceiveCount", 1))
-    return Held(record, record["body"], attempt)
+    return Incoming(record, record["body"], record.get("messageId"), attempt)
 
 
-class _Source(Source):
+def _kinesis_record(record: Any) -> Incoming:
+    facts = record["kinesis"]
+    return Incoming(record, base64.b64decode(facts["data"]), facts["sequenceNumber"])
+
+
+class _Invocation(Receiver):
     """Hands out one event's records. Whatever is not acked has failed."""
 
-    name = "lambda"
+    broker = "lambda"
 
-    def __init__(self, event: Mapping[str, Any], context: Any) -> None:
+    def __init__(
+        self, event: Any, context: Any, options: HandlerOptions, done: set[Hashable]
+    ) -> None:
         try:
-            records = [_held(record) for record in event["Records"]]
-        except (KeyError, TypeError):
-            raise ValueError("this is no SQS or SNS event; check the function's trigger") from None
-        self._unacked = dict.fromkeys(records)
-        self._ahead = iter(records)
-        self._total = len(records)
-        self._millis_left = getattr(context, "get_remaining_time_in_millis", None)
+            service, self.queue, self._records = _read(event)
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(
+                "this is no SQS, SNS, EventBridge or Kinesis event; check the function's trigger"
+            ) from None
+        self.context = context
+        self._done = done
+        """Records that were handled in an invocation that failed, and so come again."""
+        self._ahead = deque(one for one in self._records if not done or _key(one) not in done)
+        self._unacked = dict.fromkeys(self._ahead)
+        self._ordered = service == "kinesis" or self.queue.endswith(".fifo")
+        self._partial_reply = service in ("sqs", "kinesis")
+        # Only SQS counts deliveries, and a retry may reach another process.
+        self._retries_here = service != "sqs" and bool(
+            options.get("on_error") and options.get("max_attempts")
+        )
+        self._has_on_error = options.get("on_error") is not None
         self._began: float | None = None
         self._slowest = 0.0
 
-    def receive(self, take: Take) -> None:
-        held = next(self._ahead, None)
-        if held is None or self._out_of_time():
+    def receive(self) -> list[Incoming]:
+        # A timeout would fail the records that are done too. The first one always starts.
+        if not self._ahead or (self._began is not None and self._spare_seconds() < 0):
             self.exhausted = True
+            return []
+        self._began = time.monotonic()
+        return [self._ahead.popleft()]
+
+    def _spare_seconds(self) -> float:
+        """What would be left after another record as slow as the slowest so far."""
+        if self._began is not None:
+            self._slowest = max(self._slowest, time.monotonic() - self._began)
+        millis_left = getattr(self.context, "get_remaining_time_in_millis", lambda: math.inf)
+        return float(millis_left() / 1000 - self._slowest - _REPLY_SECONDS)
+
+    def ack(self, incoming: Incoming) -> None:
+        del self._unacked[incoming]
+
+    def nack(self, incoming: Incoming, delay: float) -> None:
+        spare = self._spare_seconds()
+        if self._retries_here and incoming.error and not incoming.poison and spare > 0:
+            time.sleep(min(delay, _LONGEST_DELAY, spare / 2))
+            self._ahead.appendleft(incoming)
+            self._began = incoming.error = None
         else:
-            take(held)
+            self.exhausted = self._ordered
 
-    def _out_of_time(self) -> bool:
-        """A timeout would fail the records that are done too. The first one always starts."""
-        began, self._began = self._began, time.monotonic()
-        if began is None or self._millis_left is None:
+    def is_last_attempt(self, incoming: Incoming) -> bool:
+        if self._partial_reply or not self._has_on_error:
             return False
-        self._slowest = max(self._slowest, self._began - began)
-        return bool(self._millis_left() / 1000 < self._slowest + _REPLY_SECONDS)
-
-    def ack(self, held: Held) -> None:
-        del self._unacked[held]
-
-    def give_back(self, held: Held, delay: float) -> None:
-        self.exhausted = held.message.get("eventSourceARN", "").endswith(".fifo")
+        if self._retries_here:
+            return self._spare_seconds() < _REPLY_SECONDS
+        return incoming.attempt >= _ASYNC_INVOCATIONS
 
     def reply(self, report_failures: bool) -> Any:
-        failed = [held.message for held in self._unacked]
-        if failed and (not report_failures or any("Sns" in record for record in failed)):
+        if self._unacked and not (report_failures and self._partial_reply):
+            if len(self._done) > _MOST_REMEMBERED:
+                self._done.clear()
+            self._done.update(_key(one) for one in self._records if one not in self._unacked)
             raise RecordsFailed(
-                f"{len(failed)} of {self._total} records were not handled; the log says why"
+                f"{len(self._unacked)} of {len(self._records)} records were not handled;"
+                " the log says why"
             )
-        return {"batchItemFailures": [{"itemIdentifier": record["messageId"]} for record in failed]}
+        return {"batchItemFailures": [{"itemIdentifier": one.id} for one in self._unacked]}
+
+
+def _key(record: Incoming) -> Hashable:
+    return record.id, hash(record.body)

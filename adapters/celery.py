@@ -14,7 +14,7 @@ from claimcheck._writing.wrap import sending
 from claimcheck.errors import needs_extra
 
 from ._celery_leases import renewing_leases
-from ._loop import StoppedShort
+from . import StoppedShort
 from ._tasks import (
     MIB,
     RABBITMQ_LIMIT,

@@ -17,7 +17,7 @@ from claimcheck import (
 from claimcheck._writing.wrap import sending
 from claimcheck.errors import needs_extra
 
-from ._loop import StoppedShort
+from . import StoppedShort
 from ._tasks import RABBITMQ_LIMIT, REDIS_LIMIT, Argument, Call, SendsPages, require_room, skip_rest
 
 with needs_extra("dramatiq", "dramatiq"):

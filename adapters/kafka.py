@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck
-from claimcheck.errors import needs_extra
 
-from ._calls import require_blocking
-from ._consumer import Consumer
-from ._loop import Rules
-from ._producer import NotSent, Options, Outgoing, Outlet, Producer, byte_size, require_known
-from ._source import Held, Source, Take, log, refuse_delete
+from . import (
+    Consumer,
+    ConsumerOptions,
+    Incoming,
+    NotSent,
+    Outgoing,
+    Producer,
+    Publisher,
+    Receiver,
+)
+from .toolkit import (
+    byte_size,
+    log_failure,
+    needs_extra,
+    refuse_delete,
+    require_blocking,
+    require_known,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 with needs_extra("kafka", "confluent-kafka"):
     from confluent_kafka import KafkaError, KafkaException, TopicPartition
@@ -37,7 +54,7 @@ def producer(cc: ClaimCheck, client: Any, topic: str, *, limit: int = 1_000_000)
     `limit` is the lower of the client's `message.max.bytes` and the topic's `max.message.bytes`.
     """
     require_blocking(client)
-    return Producer(cc, _Outlet(client, topic, limit))
+    return Producer(cc, _Publisher(client, topic, limit))
 
 
 def consumer(
@@ -46,12 +63,15 @@ def consumer(
     topics: str | Sequence[str],
     *,
     dead_letter: tuple[Any, str] | None = None,
-    **rules: Any,
+    **options: Unpack[ConsumerOptions],
 ) -> Consumer:
-    """Subscribes `client` while a loop runs. `dead_letter` is a Kafka producer and a topic."""
-    checked = Rules(**rules)
+    """A consumer that subscribes `client` to `topics` while a loop runs, and commits for it.
+
+    `dead_letter` is a Kafka producer and a topic; `ConsumerOptions` describes the other options.
+    Raises `ValueError` for `delete=True`, or a client that stores offsets by itself.
+    """
     require_blocking(client)
-    if checked.delete:
+    if options.get("delete"):
         raise refuse_delete("any group may read a Kafka topic, and read it again")
     if dead_letter is not None and not (isinstance(dead_letter, tuple) and len(dead_letter) == 2):
         raise TypeError('dead_letter must be like (producer, "orders.dead")')
@@ -64,10 +84,10 @@ def consumer(
         ) from None
     names = [topics] if isinstance(topics, str) else list(topics)
     in_use = threading.Lock()
-    return Consumer(cc, lambda: _Source(client, names, dead_letter, in_use), checked)
+    return Consumer(cc, lambda: _Receiver(client, names, dead_letter, in_use), **options)
 
 
-def _produce(client: Any, topic: str, records: Sequence[Options]) -> list[Any]:
+def _produce(client: Any, topic: str, records: Sequence[Mapping[str, Any]]) -> list[Any]:
     """The delivered message or a `NotSent` for each record, within `message.timeout.ms`."""
     results: dict[int, Any] = {}
 
@@ -85,27 +105,34 @@ def _produce(client: Any, topic: str, records: Sequence[Options]) -> list[Any]:
     return [results[number] for number in range(len(records))]
 
 
-def _produce_one(client: Any, topic: str, record: Options) -> Any:
+def _produce_one(client: Any, topic: str, record: Mapping[str, Any]) -> Any:
     (result,) = _produce(client, topic, [record])
     if isinstance(result, NotSent):
         raise result
     return result
 
 
+def _is_fatal(error: Any) -> bool:
+    """A polled error says so only by its code."""
+    return isinstance(error, KafkaError) and (error.fatal() or error.code() == KafkaError._FATAL)
+
+
 def _not_sent(error: Any) -> NotSent:
+    if _is_fatal(error):
+        return NotSent(f"the Kafka client is dead ({error}); make a new one", retryable=False)
     too_large = isinstance(error, KafkaError) and error.code() == KafkaError.MSG_SIZE_TOO_LARGE
     remedy = "lower `max_message_bytes`" if too_large else "send the ticket again"
     return NotSent(f"Kafka did not take the message ({error}); {remedy}", not too_large)
 
 
 @dataclass
-class _Outlet(Outlet):
-    batch = 1000
+class _Publisher(Publisher):
+    batch_size = 1000
     client: Any
     topic: str
     limit: int
 
-    def overhead(self, options: Options) -> int:
+    def overhead(self, options: Mapping[str, Any]) -> int:
         if not options:
             return _FRAMING_BYTES
         require_known(options, "key", "headers", "partition", "timestamp")
@@ -127,17 +154,16 @@ class _Partition:
 
     key: _Key
     messages: deque[Any] = field(default_factory=deque)
-    failures: int = 0
     due: float = 0.0
     paused: bool = False
     anchored: bool = False
 
 
-class _Source(Source):
+class _Receiver(Receiver):
     """Polling is the lease, so it goes on while a handler runs, and what it brings waits here."""
 
-    name = "kafka"
-    tick = _TICK_SECONDS
+    broker = "kafka"
+    renew_every = _TICK_SECONDS
 
     def __init__(
         self, client: Any, topics: list[str], dead_letter: Any, in_use: threading.Lock
@@ -147,6 +173,7 @@ class _Source(Source):
         self._in_use = in_use
         self._client = client
         self._topics = topics
+        self.queue = ",".join(topics)
         self._dead_letter = dead_letter
         self._partitions: dict[_Key, _Partition] = {}
         self._busy: dict[_Key, _Partition] = {}
@@ -157,7 +184,7 @@ class _Source(Source):
         self._polled = self._committed = 0.0
         self._fatal: Any = None
 
-    def receive(self, take: Take) -> None:
+    def receive(self) -> list[Incoming]:
         if not self._subscribed:
             self._client.subscribe(self._topics, on_revoke=self._revoked, on_lost=self._lost)
             self._subscribed = True
@@ -171,7 +198,9 @@ class _Source(Source):
             if ready is not None:
                 self._in_hand, message = ready, ready.messages[0]
                 self._anchor(ready)
-                take(Held(message, message.value() or b"", ready.failures + 1))
+                position = f"{message.topic()}:{message.partition()}:{message.offset()}"
+                return [Incoming(message, message.value() or b"", position)]
+            return []
 
     def _ready(self) -> _Partition | None:
         now = time.monotonic()
@@ -197,10 +226,10 @@ class _Source(Source):
         if message is None:
             return
         if (error := message.error()) is not None:
-            if error.fatal():
+            if _is_fatal(error):
                 self._fatal = error
             elif error.code() != KafkaError._PARTITION_EOF:
-                log.warning("kafka: %s", error)
+                self._warn(str(error))
             return
         key = message.topic(), message.partition()
         partition = self._partitions.get(key) or self._partitions.setdefault(key, _Partition(key))
@@ -208,6 +237,9 @@ class _Source(Source):
         self._busy[key] = partition
         if len(partition.messages) >= _MOST_WAITING:
             self._pause(partition, True)
+
+    def _warn(self, text: str) -> None:
+        log_failure(text, level=logging.WARNING, broker=self.broker, queue=self.queue)
 
     def _pause(self, partition: _Partition, paused: bool) -> None:
         if partition.paused != paused:
@@ -224,7 +256,7 @@ class _Source(Source):
                 self._client.commit(asynchronous=not wait)
             except KafkaException as error:
                 if error.args[0].code() != KafkaError._NO_OFFSET:
-                    log.warning("kafka: offsets were not committed: %s", error)
+                    self._warn(f"offsets were not committed: {error}")
 
     def _revoked(self, client: Any, partitions: list[Any]) -> None:
         with self._lock:
@@ -238,7 +270,7 @@ class _Source(Source):
                     self._busy.pop(partition.key, None)
                     self._pause(partition, False)  # a pause outlives the assignment
 
-    def renew(self, held: Collection[Held]) -> None:
+    def renew(self, incoming: Collection[Incoming]) -> None:
         with self._lock:
             self._poll(0)
 
@@ -246,39 +278,37 @@ class _Source(Source):
         partition = self._in_hand
         return partition if partition and self._partitions.get(partition.key) is partition else None
 
-    def ack(self, held: Held) -> None:
+    def ack(self, incoming: Incoming) -> None:
         with self._lock:
             if (partition := self._still_ours()) is None:
                 raise RuntimeError("the partition was reassigned, so the message will come again")
-            self._client.store_offsets(held.message)
+            self._client.store_offsets(incoming.message)
             self._uncommitted = True
             partition.messages.popleft()
-            partition.failures = 0
             del self._busy[partition.key]
             if partition.messages:
                 self._busy[partition.key] = partition
             else:
                 self._pause(partition, False)
 
-    def give_back(self, held: Held, delay: float) -> None:
+    def nack(self, incoming: Incoming, delay: float) -> None:
         with self._lock:
             if partition := self._still_ours():
-                partition.failures += 1
                 partition.due = time.monotonic() + delay
 
-    def dead_letter(self, held: Held) -> bool:
+    def dead_letter(self, incoming: Incoming) -> bool:
         if self._dead_letter is None:
             return False
-        (client, topic), old = self._dead_letter, held.message
+        (client, topic), old = self._dead_letter, incoming.message
         copy = {"value": old.value(), "key": old.key(), "headers": old.headers()}
         _produce_one(client, topic, copy)
-        self.ack(held)
+        self.ack(incoming)
         return True
 
     def close(self) -> None:
         """Leave the group, so that whoever is next starts at the first unhandled message."""
         try:
-            if self._subscribed:
+            if self._subscribed and self._fatal is None:
                 self._commit(wait=True)
                 self._client.unsubscribe()
                 deadline = time.monotonic() + 10

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck
-from claimcheck.errors import needs_extra, quoted
 
-from ._calls import AsyncCalls
-from ._consumer import AsyncConsumer
-from ._loop import Rules
-from ._producer import (
-    LONGEST_ID,
+from . import (
+    AsyncConsumer,
     AsyncProducer,
-    Options,
+    ConsumerOptions,
+    Incoming,
     Outgoing,
-    Outlet,
+    Publisher,
+    Receiver,
+)
+from .toolkit import (
     byte_size,
+    log_failure,
+    needs_extra,
+    quoted,
+    refuse_delete,
     require_known,
 )
-from ._source import Held, Source, Take, refuse_delete
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 with needs_extra("nats", "nats-py"):
     from nats import errors
@@ -32,18 +40,28 @@ with needs_extra("nats", "nats-py"):
 _ID = "Nats-Msg-Id"
 _WAIT_SECONDS = 0.5
 _REPLY_SECONDS = 5.0
+_DEFAULT_MAX_ACK_PENDING = 1000
+_PASSING = (
+    errors.TimeoutError,
+    errors.NoRespondersError,
+    errors.OutboundBufferLimitError,
+    ServiceUnavailableError,
+)
 _PULL = json.dumps({"batch": 1, "expires": int(_WAIT_SECONDS * 1e9)}).encode()
 
 
 async def producer(
     cc: ClaimCheck, client: Any, subject: str, *, domain: str | None = None
 ) -> AsyncProducer:
-    """`await send(items, subject=, headers=, timeout=)`. A stream must hold the subject."""
+    """`await send(items, subject=, headers=, timeout=)`. A stream must hold the subject.
+
+    Raises `ValueError` if `cc.max_message_bytes` is above the server's or the stream's limit.
+    """
     jetstream = _jetstream(client, domain)
     stream = await jetstream.stream_info(await jetstream.find_stream_name_by_subject(subject))
     own = stream.config.max_msg_size or -1
     limit = min(client.max_payload, own) if own > 0 else client.max_payload
-    return AsyncProducer(cc, _Outlet(jetstream, subject, limit), AsyncCalls())
+    return AsyncProducer(cc, _Publisher(jetstream, subject, limit))
 
 
 async def consumer(
@@ -54,25 +72,27 @@ async def consumer(
     *,
     dead_letter: str | None = None,
     domain: str | None = None,
-    **rules: Any,
+    **options: Unpack[ConsumerOptions],
 ) -> AsyncConsumer:
-    """Binds to an existing pull consumer. `dead_letter` is a subject that a stream holds."""
-    checked = Rules(**rules)
+    """A consumer on `durable`, an existing pull consumer of `stream`.
+
+    `dead_letter` is a subject that a stream holds; `ConsumerOptions` describes the other options.
+    Raises `ValueError` unless acks are explicit, and for `delete=True` beside other consumers.
+    """
     jetstream = _jetstream(client, domain)
     config = (await jetstream.consumer_info(stream, durable)).config
     if config.ack_policy != "explicit" or config.deliver_subject or config.headers_only:
         raise ValueError(
             f"{quoted(durable)} must be a pull consumer of whole messages with explicit acks"
         )
-    lease = min(config.backoff or [config.ack_wait])
     api = f"$JS.{domain}.API" if domain else "$JS.API"
 
-    def source() -> _Source:
-        return _Source(client, jetstream, api, stream, durable, lease, dead_letter)
+    def receiver() -> _Receiver:
+        return _Receiver(client, jetstream, api, stream, durable, config, dead_letter)
 
-    if checked.delete and await source().fans_out():
+    if options.get("delete") and await receiver().fans_out():
         raise refuse_delete("the stream has several consumers")
-    return AsyncConsumer(cc, source, checked)
+    return AsyncConsumer(cc, receiver, **options)
 
 
 def _jetstream(client: Any, domain: str | None) -> Any:
@@ -82,50 +102,53 @@ def _jetstream(client: Any, domain: str | None) -> Any:
 
 
 @dataclass
-class _Outlet(Outlet):
+class _Publisher(Publisher):
     jetstream: Any
     subject: str
     limit: int
 
-    def overhead(self, options: Options) -> int:
+    def overhead(self, options: Mapping[str, Any]) -> int:
         """The server counts headers and hangs up on excess; nats-py counts only the body."""
         require_known(options, "subject", "headers", "timeout")
-        headers = {_ID: LONGEST_ID, **(options.get("headers") or {})}
+        headers = {_ID: "0" * 64, **(options.get("headers") or {})}
         return len("NATS/1.0\r\n\r\n") + sum(byte_size(f"{k}: {v}\r\n") for k, v in headers.items())
 
-    def own_id(self, options: Options) -> object:
+    def deduplication_id(self, options: Mapping[str, Any]) -> Any:
         return (options.get("headers") or {}).get(_ID)
 
     def publish(self, message: Outgoing) -> Any:
         options = message.options
+        subject = options.get("subject", self.subject)
         return self.jetstream.publish(
-            options.get("subject", self.subject),
+            subject,
             message.text.encode(),
             timeout=options.get("timeout"),
-            headers={_ID: message.id, **(options.get("headers") or {})},
+            headers={_ID: message.id_for(subject), **(options.get("headers") or {})},
         )
 
 
 @dataclass
-class _Source(Source):
+class _Receiver(Receiver):
     """Pulls by hand. After a timeout, nats-py's `fetch` can leave a second request open, whose
     message then waits in the client with nobody to keep its lease."""
 
-    name = "nats"
+    broker = "nats"
     client: Any
     jetstream: Any
     api: str
     stream: str
     durable: str
-    seconds: float
+    config: Any
     dead_letters: str | None
 
     def __post_init__(self) -> None:
-        self.lease, self.tick = self.seconds, self.seconds / 3
+        self.queue = f"{self.stream}/{self.durable}"
+        self.lease = min(self.config.backoff or [self.config.ack_wait])
+        self._has_nacked = False
         self._loop = asyncio.get_running_loop()
         self._inbox: Any = None
 
-    async def receive(self, take: Take) -> None:
+    async def receive(self) -> list[Incoming]:
         if self._inbox is None:
             self._inbox = await self.client.subscribe(self.client.new_inbox())
         subject = f"{self.api}.CONSUMER.MSG.NEXT.{self.stream}.{self.durable}"
@@ -136,45 +159,79 @@ class _Source(Source):
         except errors.TimeoutError:
             message = None
         if message is not None and message.reply:
-            take(Held(message, message.data, message.metadata.num_delivered))
-        elif message is None or (message.headers or {}).get("Status") not in ("404", "408"):
+            facts = message.metadata
+            return [
+                Incoming(message, message.data, str(facts.sequence.stream), facts.num_delivered)
+            ]
+        if message is None or (message.headers or {}).get("Status") not in ("404", "408"):
             await self.jetstream.consumer_info(self.stream, self.durable)  # raises if it is gone
             await asyncio.sleep(_WAIT_SECONDS)
+        elif self._has_nacked:
+            self._has_nacked = False
+            await self._make_room()
+        return []
 
-    def renew(self, held: Collection[Held]) -> None:
-        asyncio.run_coroutine_threadsafe(self._renew(held), self._loop)
+    async def _make_room(self) -> None:
+        """Nacked messages count as pending, and at `max_ack_pending` no new one is delivered.
 
-    async def _renew(self, held: Collection[Held]) -> None:
-        for one in held:
+        A limit below the default was chosen, for order or for flow control, and so it stays.
+        """
+        info = await self._ask("INFO")
+        config = info.get("config", {})  # as it came: nats-py drops settings that it does not know
+        most = config.get("max_ack_pending", 0)
+        if info.get("num_pending") and _DEFAULT_MAX_ACK_PENDING <= most <= info["num_ack_pending"]:
+            config["max_ack_pending"] = most * 2
+            reply = await self._ask(
+                "DURABLE.CREATE", {"stream_name": self.stream, "config": config}
+            )
+            done = f"cannot be raised: {reply['error']}" if "error" in reply else "is now doubled"
+            text = f"failed messages fill max_ack_pending ({most:,}), which {done}"
+            log_failure(text, level=logging.WARNING, broker=self.broker, queue=self.queue)
+
+    async def _ask(self, verb: str, request: object = None) -> Any:
+        subject = f"{self.api}.CONSUMER.{verb}.{self.stream}.{self.durable}"
+        data = json.dumps(request).encode() if request else b""
+        return json.loads((await self.client.request(subject, data, _REPLY_SECONDS)).data)
+
+    def renew(self, incoming: Collection[Incoming]) -> None:
+        asyncio.run_coroutine_threadsafe(self._renew(incoming), self._loop)
+
+    async def _renew(self, incoming: Collection[Incoming]) -> None:
+        for one in incoming:
             if not one.message.is_acked:
                 one.lost = one.lost or not self.client.is_connected
                 await one.message.in_progress()
 
-    def ack(self, held: Held) -> Any:
-        return held.message.ack()
+    def ack(self, incoming: Incoming) -> Any:
+        return incoming.message.ack()
 
-    def ack_confirmed(self, held: Held) -> Any:
-        return held.message.ack_sync(_REPLY_SECONDS)
+    def ack_confirmed(self, incoming: Incoming) -> Any:
+        return incoming.message.ack_sync(_REPLY_SECONDS)
 
-    def give_back(self, held: Held, delay: float) -> Any:
-        return held.message.nak(delay)
+    def nack(self, incoming: Incoming, delay: float) -> Any:
+        self._has_nacked = True
+        return incoming.message.nak(delay)
 
-    async def dead_letter(self, held: Held) -> bool:
+    def is_last_attempt(self, incoming: Incoming) -> bool:
+        return bool(0 < (self.config.max_deliver or 0) <= incoming.attempt)
+
+    async def dead_letter(self, incoming: Incoming) -> bool:
         if self.dead_letters is None:
             return False
         # The server acts on its own headers: with the old id it could drop the copy as a repeat.
-        headers = {k: v for k, v in (held.message.headers or {}).items() if k[:5] != "Nats-"}
-        await self.jetstream.publish(self.dead_letters, held.message.data, headers=headers or None)
-        await held.message.ack()
+        headers = {k: v for k, v in (incoming.message.headers or {}).items() if k[:5] != "Nats-"}
+        await self.jetstream.publish(
+            self.dead_letters, incoming.message.data, headers=headers or None
+        )
+        await incoming.message.ack()
         return True
 
-    async def fans_out(self, held: Held | None = None) -> bool:
+    async def fans_out(self, incoming: Incoming | None = None) -> bool:
         info = await self.jetstream.stream_info(self.stream)
         return bool(info.config.retention != "workqueue" and info.state.consumer_count > 1)
 
     def recovers(self, error: Exception) -> bool:
-        passing = errors.TimeoutError | errors.OutboundBufferLimitError | ServiceUnavailableError
-        return isinstance(error, passing) and not self.client.is_closed
+        return isinstance(error, _PASSING) and not self.client.is_closed
 
     async def close(self) -> None:
         if self._inbox is not None and self.client.is_connected:

@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
+import copy
 import heapq
 import queue
 import threading
 import time
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck, TooLarge
-from claimcheck.errors import needs_extra, quoted
 
-from ._consumer import Consumer
-from ._loop import Rules
-from ._producer import NotSent, Options, Outgoing, Outlet, Producer, require_known
-from ._source import Held, Source, Take, require_between, require_seconds
+from . import (
+    Consumer,
+    ConsumerOptions,
+    Incoming,
+    NotSent,
+    Outgoing,
+    Producer,
+    Publisher,
+    Receiver,
+)
+from .toolkit import (
+    log_failure,
+    needs_extra,
+    quoted,
+    require_between,
+    require_known,
+    require_seconds,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 with needs_extra("rabbitmq", "pika"):
     import pika
 
 _DEFAULT_LIMIT = 16 << 20
-_PROPERTY_BYTES = 131_072 - 20
-"""Properties do not count towards the limit, but must fit in one frame."""
+_PROPERTY_BYTES = 131_072 - 200
+"""Properties do not count towards the limit, but must fit in one frame beside those we add."""
 _POLL_SECONDS = 0.1
-_MOST_DELAYED = 1000
+_MOST_RETURNS = 15
+"""From RabbitMQ 4.0, a quorum queue drops a message that was returned 20 times."""
+_COUNTERS = ("x-delivery-count", "x-acquired-count")
+_EARLIER_ATTEMPTS = "x-claimcheck-attempts"
 
 
 def producer(
@@ -36,10 +57,13 @@ def producer(
     limit: int = _DEFAULT_LIMIT,
     timeout: float = 30,
 ) -> Producer:
-    """`send(items, routing_key=, properties=)`. `limit` is the server's `max_message_size`."""
+    """`send(items, routing_key=, properties=)`. `limit` is the server's `max_message_size`.
+
+    A send raises `NotSent` if no queue takes the message, or after `timeout` seconds unconfirmed.
+    """
     _require_thread_safe(connection)
     require_seconds("timeout", timeout)
-    return Producer(cc, _Outlet(connection, exchange, routing_key, limit, timeout))
+    return Producer(cc, _Publisher(connection, exchange, routing_key, limit, timeout))
 
 
 def consumer(
@@ -50,15 +74,20 @@ def consumer(
     prefetch: int = 1,
     ordered: bool = False,
     dead_letter: bool = False,
-    **rules: Any,
+    **options: Unpack[ConsumerOptions],
 ) -> Consumer:
-    """Set `dead_letter` only if the queue has a dead-letter exchange, which AMQP cannot show."""
-    checked = Rules(**rules)
+    """A consumer of `queue`. With `ordered`, no message passes one that waits for its retry.
+
+    `dead_letter` says that the queue has a dead-letter exchange, which AMQP cannot show; poison
+    messages are then rejected. `ConsumerOptions` describes the other options.
+    """
     _require_thread_safe(connection)
     require_between("prefetch", prefetch, 1, 1 if ordered else 1000)
     if not isinstance(dead_letter, bool):
         raise TypeError("dead_letter is True or False here; the queue's own settings say where to")
-    return Consumer(cc, lambda: _Source(connection, queue, prefetch, ordered, dead_letter), checked)
+    return Consumer(
+        cc, lambda: _Receiver(connection, queue, prefetch, ordered, dead_letter), **options
+    )
 
 
 def _require_thread_safe(connection: Any) -> None:
@@ -69,7 +98,7 @@ def _require_thread_safe(connection: Any) -> None:
         )
 
 
-class _Outlet(Outlet):
+class _Publisher(Publisher):
     def __init__(
         self, connection: Any, exchange: str, key: str, limit: int, timeout: float
     ) -> None:
@@ -82,7 +111,7 @@ class _Outlet(Outlet):
         self._channel: Any = None
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def overhead(self, options: Options) -> int:
+    def overhead(self, options: Mapping[str, Any]) -> int:
         require_known(options, "routing_key", "properties")
         properties = options.get("properties")
         if properties is not None and sum(map(len, properties.encode())) > _PROPERTY_BYTES:
@@ -91,14 +120,19 @@ class _Outlet(Outlet):
 
     def publish(self, message: Outgoing) -> None:
         key = message.options.get("routing_key", self._key)
-        properties = message.options.get("properties") or pika.BasicProperties(
-            content_type="application/json", delivery_mode=2, message_id=message.id
-        )
+        properties = copy.copy(message.options.get("properties")) or pika.BasicProperties()
+        ours = {"content_type": "application/json", "delivery_mode": 2, "message_id": message.id}
+        for name, value in ours.items():
+            if getattr(properties, name) is None:
+                setattr(properties, name, value)
+        self.send(key, message.text, properties)
+
+    def send(self, key: str, body: str | bytes, properties: Any) -> None:
         with self._turn:
             if self._channel is None or self._channel.is_closed:
                 self._open()
             try:
-                self._channel.basic_publish(self._exchange, key, message.text, properties, True)
+                self._channel.basic_publish(self._exchange, key, body, properties, True)
                 self._await_confirm(key)
             except BaseException:
                 self._drop_channel()  # a late reply must not pass for the next message's
@@ -140,17 +174,17 @@ class _Outlet(Outlet):
             self._drop_channel()
 
 
-class _Source(Source):
-    """AMQP has no delayed nack, so a message given back stays here unacked until it is due."""
+class _Receiver(Receiver):
+    """AMQP has no delayed nack, so a message that failed stays here unacked until it is due."""
 
-    name = "rabbitmq"
-    tick = 1.0
+    broker = "rabbitmq"
+    renew_every = 1.0
 
     def __init__(
         self, connection: Any, name: str, prefetch: int, ordered: bool, dead_letter: bool
     ) -> None:
         self._connection = connection
-        self._queue = name
+        self.queue = name
         self._prefetch = prefetch
         self._ordered = ordered
         self._dead_letter = dead_letter
@@ -160,10 +194,9 @@ class _Source(Source):
         self._delayed: list[tuple[float, int]] = []
         self._delaying = threading.Lock()
         self._needs_credit = True
-        self._failures: dict[int, int] = {}
-        """By the body's hash, since classic queues count no deliveries."""
+        self._tail = _Publisher(connection, "", name, _DEFAULT_LIMIT, 30)
 
-    def receive(self, take: Take) -> None:
+    def receive(self) -> list[Incoming]:
         if self._channel is None:
             self._channel = self._connection.channel()
             self._channel.basic_qos(prefetch_count=self._prefetch)
@@ -171,28 +204,36 @@ class _Source(Source):
         if self._channel.is_closed:
             raise ConnectionError("RabbitMQ closed the channel; reconnect and consume again")
         self._nack_due()
-        if self._needs_credit and self._arrived.empty() and len(self._delayed) < _MOST_DELAYED:
+        if self._needs_credit and self._arrived.empty():
             self._subscribe()
         try:
             message = self._arrived.get(timeout=_POLL_SECONDS)
         except queue.Empty:
-            return
+            return []
         if message is None:
-            raise ConnectionError(
-                f"RabbitMQ cancelled the consumer; is {quoted(self._queue)} gone?"
-            )
+            self._resubscribe()
+            return []
         method, properties, body = message
-        counted = (properties.headers or {}).get("x-delivery-count")
-        before = max(counted if isinstance(counted, int) else 0, method.redelivered)
-        if method.redelivered:
-            before = max(before, self._failures.get(hash(body), 0))
-        take(Held(message, body, before + 1))
+        # A classic queue counts no deliveries, and leaves that to the consumer.
+        returns = max(1, *(_count(properties, name) for name in _COUNTERS)) * method.redelivered
+        attempt = _count(properties, _EARLIER_ATTEMPTS) + returns + 1
+        return [Incoming(message, body, properties.message_id, attempt)]
+
+    def _resubscribe(self) -> None:
+        """The server cancels a consumer when its queue fails over, or is deleted."""
+        self._tag = None
+        try:
+            self._subscribe()
+        except pika.exceptions.AMQPChannelError as error:
+            raise ConnectionError(
+                f"RabbitMQ cancelled the consumer; is {quoted(self.queue)} gone?"
+            ) from error
 
     def _subscribe(self) -> None:
         """Delayed messages use up a subscription's prefetch; a new one has all of its own."""
         old, self._needs_credit = self._tag, False
         self._tag = self._channel.basic_consume(
-            self._queue, lambda _channel, *message: self._arrived.put(message)
+            self.queue, lambda _channel, *message: self._arrived.put(message)
         )
         if old is not None:  # second, or an auto-delete queue would go
             self._channel.basic_cancel(old)
@@ -200,40 +241,66 @@ class _Source(Source):
     def _nack_due(self) -> None:
         with self._delaying:
             while self._delayed and self._delayed[0][0] <= time.monotonic():
-                self._channel.basic_nack(heapq.heappop(self._delayed)[1], requeue=True)
+                # From RabbitMQ 4.3, only a reject counts towards the queue's delivery limit.
+                requeue = (
+                    self._channel.basic_reject if self._dead_letter else self._channel.basic_nack
+                )
+                requeue(heapq.heappop(self._delayed)[1], requeue=True)
 
-    def renew(self, held: Collection[Held]) -> None:
+    def renew(self, incoming: Collection[Incoming]) -> None:
         self._nack_due()
 
-    def ack(self, held: Held) -> None:
+    def ack(self, incoming: Incoming) -> None:
         if self._channel.is_closed:
             raise ConnectionError("RabbitMQ closed the channel, and has requeued the message")
-        self._channel.basic_ack(held.message[0].delivery_tag)
-        if self._failures:
-            self._failures.pop(hash(held.body), None)
+        self._channel.basic_ack(incoming.message[0].delivery_tag)
 
-    def ack_confirmed(self, held: Held) -> None:
-        self.ack(held)
-        self._channel.queue_declare(self._queue, passive=True)  # answered after the ack
+    def ack_confirmed(self, incoming: Incoming) -> None:
+        self.ack(incoming)
+        self._channel.queue_declare(self.queue, passive=True)  # answered after the ack
 
-    def give_back(self, held: Held, delay: float) -> None:
-        self._failures[hash(held.body)] = held.attempt
-        if len(self._failures) > 10 * _MOST_DELAYED:
-            del self._failures[next(iter(self._failures))]
+    def nack(self, incoming: Incoming, delay: float) -> None:
+        method, properties, _ = incoming.message
+        near_limit = method.redelivered and _count(properties, _COUNTERS[0]) >= _MOST_RETURNS
+        if near_limit and not (self._dead_letter or self._ordered) and self._move_to_tail(incoming):
+            return
         with self._delaying:
-            heapq.heappush(self._delayed, (time.monotonic() + delay, held.message[0].delivery_tag))
+            heapq.heappush(self._delayed, (time.monotonic() + delay, method.delivery_tag))
         self._needs_credit = not self._ordered
 
-    def dead_letter(self, held: Held) -> bool:
+    def _move_to_tail(self, incoming: Incoming) -> bool:
+        """Replace the message with a copy, whose returns the queue counts from zero."""
+        if self._channel.is_closed:  # it has been requeued already
+            return False
+        properties = copy.copy(incoming.message[1])
+        # CC would route the copy to other queues, and the server checks user_id against ours.
+        kept = {k: v for k, v in properties.headers.items() if k not in (*_COUNTERS, "CC")}
+        properties.headers, properties.user_id = {**kept, _EARLIER_ATTEMPTS: incoming.attempt}, None
+        try:
+            self._tail.send(self.queue, incoming.body, properties)
+        except NotSent as error:
+            text = "the message is near a quorum queue's default delivery limit"
+            log_failure(text, error, broker=self.broker, queue=self.queue, message_id=incoming.id)
+            return False
+        self.ack(incoming)
+        return True
+
+    def dead_letter(self, incoming: Incoming) -> bool:
         if self._dead_letter:
-            self._channel.basic_reject(held.message[0].delivery_tag, requeue=False)
+            self._channel.basic_reject(incoming.message[0].delivery_tag, requeue=False)
         return self._dead_letter
 
-    def fans_out(self, held: Held) -> bool:
+    def fans_out(self, incoming: Incoming) -> bool:
         """Only the default exchange is sure to reach one queue, and then only without CC."""
-        method, properties, _ = held.message
-        return bool(method.exchange or "CC" in (properties.headers or ()))
+        method, properties, _ = incoming.message
+        return bool(method.exchange or {"CC", _EARLIER_ATTEMPTS} & set(properties.headers or ()))
 
     def close(self) -> None:
+        self._tail.close()
         if self._channel is not None:
             self._channel.abort()  # requeues whatever is unacked
+
+
+def _count(properties: Any, header: str) -> int:
+    value = (properties.headers or {}).get(header)
+    return max(value, 0) if isinstance(value, int) else 0

@@ -2,26 +2,50 @@
 
 from __future__ import annotations
 
+import logging
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck
-from claimcheck.errors import needs_extra
 
-from ._calls import require_blocking
-from ._consumer import Consumer
-from ._loop import Rules
-from ._producer import Options, Outgoing, Outlet, Producer, byte_size
-from ._source import Held, Source, Take, log, refuse_delete, require_between, require_seconds
+from . import (
+    Consumer,
+    ConsumerOptions,
+    Incoming,
+    Outgoing,
+    Producer,
+    Publisher,
+    Receiver,
+)
+from .toolkit import (
+    byte_size,
+    log_failure,
+    needs_extra,
+    refuse_delete,
+    require_between,
+    require_blocking,
+    require_seconds,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 with needs_extra("redis", "redis"):
     import redis
 
 _START = b"0-0"
 _BLOCK_SECONDS = 0.5
+_PASSING = (
+    redis.ConnectionError,
+    redis.TimeoutError,
+    redis.exceptions.ReadOnlyError,
+    redis.exceptions.ClusterDownError,
+    redis.exceptions.TryAgainError,
+)
 
 
 def producer(
@@ -29,7 +53,7 @@ def producer(
 ) -> Producer:
     """`send(items, fields={...}, **options of xadd)`. `limit` is `proto-max-bulk-len`."""
     _require_direct(client)
-    return Producer(cc, _Outlet(client, stream, field, limit))
+    return Producer(cc, _Publisher(client, stream, field, limit))
 
 
 def consumer(
@@ -42,25 +66,33 @@ def consumer(
     lease: float = 30,
     prefetch: int = 1,
     dead_letter: str | None = None,
-    **rules: Any,
+    **options: Unpack[ConsumerOptions],
 ) -> Consumer:
-    """Makes a missing group, from the stream's start. A group's consumers need the same `lease`."""
-    checked = Rules(**rules)
+    """A consumer in `group`. A missing group is made, and starts at the stream's first entry.
+
+    An entry that is idle for `lease` seconds is anyone's, so a group's consumers need the same.
+    `dead_letter` names a stream; `ConsumerOptions` describes the other options.
+    Raises `ValueError` for `delete=True` beside other groups.
+    """
     _require_direct(client)
     require_seconds("lease", lease)
     require_between("prefetch", prefetch, 1, 1000)
     if dead_letter == stream:
         raise ValueError("dead_letter must name another stream")
+    _make_group(client, stream, group)
+    if options.get("delete") and len(client.xinfo_groups(stream)) > 1:
+        raise refuse_delete("the stream has several consumer groups")
+    return Consumer(
+        cc, lambda: _Receiver(client, stream, group, field, prefetch, dead_letter, lease), **options
+    )
+
+
+def _make_group(client: Any, stream: str, group: str) -> None:
     try:
         client.xgroup_create(stream, group, id="0", mkstream=True)
     except redis.ResponseError as error:
         if "BUSYGROUP" not in str(error):
             raise
-    if checked.delete and len(client.xinfo_groups(stream)) > 1:
-        raise refuse_delete("the stream has several consumer groups")
-    return Consumer(
-        cc, lambda: _Source(client, stream, group, field, lease, prefetch, dead_letter), checked
-    )
 
 
 def _require_direct(client: Any) -> None:
@@ -70,13 +102,13 @@ def _require_direct(client: Any) -> None:
 
 
 @dataclass
-class _Outlet(Outlet):
+class _Publisher(Publisher):
     client: Any
     stream: str
     field: str
     limit: int
 
-    def overhead(self, options: Options) -> int:
+    def overhead(self, options: Mapping[str, Any]) -> int:
         fields = options.get("fields") or {}
         if self.field in fields or self.field.encode() in fields:
             raise ValueError(f"the field {self.field!r} holds the ticket; name yours otherwise")
@@ -91,93 +123,117 @@ class _Outlet(Outlet):
 
 
 @dataclass
-class _Source(Source):
+class _Receiver(Receiver):
     """An entry that has been idle for a whole lease is anyone's to claim."""
 
-    name = "redis"
+    broker = "redis"
     client: Any
     stream: str
     group: str
     field: str
-    seconds: float
     prefetch: int
     dead_letters: str | None
+    lease: float
 
     def __post_init__(self) -> None:
-        self.lease, self.tick = self.seconds, self.seconds / 3
+        self.queue = f"{self.stream}/{self.group}"
         self._me = f"claimcheck-{uuid.uuid4().hex}"
         self._cursor = _START
+        self._scan_unfinished = False
         self._next_scan = 0.0
+        self._claimed_at: float | None = None
 
     def _undecoded(self, *command: Any) -> Any:
         """With `decode_responses`, one entry that is not UTF-8 would fail every read."""
         return self.client.execute_command(*command, NEVER_DECODE=True)
 
-    def receive(self, take: Take) -> None:
-        if time.monotonic() >= self._next_scan and self._claim_idle(take):
-            return
-        scanning = self._cursor != _START
-        block = () if scanning else ("BLOCK", int(_BLOCK_SECONDS * 1000))
+    def receive(self) -> list[Incoming]:
+        try:
+            return self._take_turn()
+        except redis.ResponseError as error:
+            if isinstance(error, redis.exceptions.ReadOnlyError):
+                # The server is a replica now. A new connection may lead to the new primary.
+                self.client.connection_pool.disconnect(inuse_connections=False)
+            if not str(error).startswith("NOGROUP"):
+                raise
+        log_failure("the group is gone, and is made again", broker=self.broker, queue=self.queue)
+        _make_group(self.client, self.stream, self.group)
+        return []
+
+    def _take_turn(self) -> list[Incoming]:
+        """New entries get as much time as retries took, so that neither starves the other."""
+        now = time.monotonic()
+        if self._claimed_at is not None:
+            self._next_scan, self._claimed_at = now + (now - self._claimed_at), None
+        elif now >= self._next_scan and (claimed := self._claim_idle()):
+            self._claimed_at = now
+            return claimed
+        block = () if self._scan_unfinished else ("BLOCK", int(_BLOCK_SECONDS * 1000))
         reply = self._undecoded(
             *("XREADGROUP", "GROUP", self.group, self._me, "COUNT", self.prefetch, *block),
             *("STREAMS", self.stream, ">"),
         )
-        for entry in _entries(reply):
-            take(self._held(entry, 1))
+        if not (entries := _entries(reply)):
+            self._next_scan = 0.0
+        return [self._incoming(entry, 1) for entry in entries]
 
-    def _claim_idle(self, take: Take) -> bool:
+    def _claim_idle(self) -> list[Incoming]:
         self._cursor, entries, *trimmed = self._undecoded(
             *("XAUTOCLAIM", self.stream, self.group, self._me, int(self.lease * 1000)),
             *(self._cursor, "COUNT", self.prefetch),
         )
-        if self._cursor == _START:
+        self._scan_unfinished = bool(entries) or self._cursor != _START
+        if not self._scan_unfinished:
             self._next_scan = time.monotonic() + _BLOCK_SECONDS
         if trimmed and trimmed[0]:
-            log.error("redis: %d entries were trimmed before they were handled", len(trimmed[0]))
+            text = f"{len(trimmed[0])} entries were trimmed before they were handled"
+            log_failure(text, broker=self.broker, queue=self.queue)
         claimed = [(entry, self._pending(entry[0])) for entry in entries if entry[0] is not None]
-        for entry, pending in claimed:
-            if pending:
-                take(self._held(entry, pending[0]["times_delivered"]))
-        return bool(claimed)
+        return [
+            self._incoming(entry, rows[0]["times_delivered"]) for entry, rows in claimed if rows
+        ]
 
-    def _held(self, entry: Any, attempt: int) -> Held:
-        return Held(tuple(entry), entry[1].get(self.field.encode(), b""), attempt)
+    def _incoming(self, entry: Any, attempt: int) -> Incoming:
+        body = entry[1].get(self.field.encode(), b"")
+        return Incoming(tuple(entry), body, entry[0].decode(), attempt)
 
     def _pending(self, entry_id: bytes) -> Any:
         return self.client.xpending_range(self.stream, self.group, entry_id, entry_id, 1, self._me)
 
-    def _set_idle(self, held: Collection[Held], seconds: float) -> None:
+    def _set_idle(self, incoming: Collection[Incoming], seconds: float) -> None:
         """XCLAIM ignores the owner, so first see that the entries are still ours."""
-        rows = self.client.xpending_range(self.stream, self.group, *_span(held), 1 << 30, self._me)
+        rows = self.client.xpending_range(
+            self.stream, self.group, *_span(incoming), 1 << 30, self._me
+        )
         ours = {i if isinstance(i := row["message_id"], bytes) else i.encode() for row in rows}
-        for one in held:
+        for one in incoming:
             one.lost = one.lost or one.message[0] not in ours
-        if ids := [one.message[0] for one in held if one.message[0] in ours]:
+        if ids := [one.message[0] for one in incoming if one.message[0] in ours]:
             idle = int(seconds * 1000)
             self.client.xclaim(self.stream, self.group, self._me, 0, ids, idle=idle, justid=True)
 
-    def renew(self, held: Collection[Held]) -> None:
-        self._set_idle(held, 0)
+    def renew(self, incoming: Collection[Incoming]) -> None:
+        self._set_idle(incoming, 0)
 
-    def ack(self, held: Held) -> None:
-        if not self.client.xack(self.stream, self.group, held.message[0]):
-            held.lost = True
+    def ack(self, incoming: Incoming) -> None:
+        if not self.client.xack(self.stream, self.group, incoming.message[0]):
+            incoming.lost = True
 
-    def give_back(self, held: Held, delay: float) -> None:
-        self._set_idle([held], max(self.lease - delay, 0))
+    def nack(self, incoming: Incoming, delay: float) -> None:
+        self._set_idle([incoming], max(self.lease - delay, 0))
 
-    def dead_letter(self, held: Held) -> bool:
+    def dead_letter(self, incoming: Incoming) -> bool:
         if self.dead_letters is None:
             return False
-        self.client.xadd(self.dead_letters, held.message[1])
-        self.ack(held)
+        self.client.xadd(self.dead_letters, incoming.message[1])
+        self.ack(incoming)
         return True
 
-    def fans_out(self, held: Held) -> bool:
+    def fans_out(self, incoming: Incoming) -> bool:
         return len(self.client.xinfo_groups(self.stream)) > 1
 
     def recovers(self, error: Exception) -> bool:
-        passing = isinstance(error, redis.ConnectionError | redis.TimeoutError)
+        passing = isinstance(error, _PASSING) or str(error).startswith("UNBLOCKED")
         return passing and not isinstance(error, redis.AuthenticationError)
 
     def close(self) -> None:
@@ -185,11 +241,12 @@ class _Source(Source):
             if not self.client.xpending_range(self.stream, self.group, "-", "+", 1, self._me):
                 self.client.xgroup_delconsumer(self.stream, self.group, self._me)
         except redis.RedisError as error:
-            log.warning("redis: the consumer's name stays in its group: %r", error)
+            text = f"the consumer's name stays in its group: {error!r}"
+            log_failure(text, level=logging.WARNING, broker=self.broker, queue=self.queue)
 
 
-def _span(held: Collection[Held]) -> tuple[bytes, bytes]:
-    ids = sorted((one.message[0] for one in held), key=lambda i: [*map(int, i.split(b"-"))])
+def _span(incoming: Collection[Incoming]) -> tuple[bytes, bytes]:
+    ids = sorted((one.message[0] for one in incoming), key=lambda i: [*map(int, i.split(b"-"))])
     return ids[0], ids[-1]
 
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from claimcheck import ClaimCheck
 
-from . import _aws
-from ._calls import require_blocking
-from ._producer import Options, Producer, require_budget
+from . import (
+    Producer,
+    _aws,
+)
+from .toolkit import (
+    require_blocking,
+    require_budget,
+)
 
 _DEFAULT_LIMIT = 256 * 1024
 _ENVELOPE_BYTES = 4096
@@ -24,11 +29,12 @@ def producer(
     limit: int | None = None,
     envelope_limit: int | None = _aws.MIB,
 ) -> Producer:
-    """`send(items, **options of publish)`. Asks the topic for its limit unless given one.
+    """`send(items, **options of publish)`. Asks the topic for its `limit` unless given one.
 
     `envelope_limit` is that of the smallest queue without raw delivery; None if all are raw.
+    Raises `ValueError` if `cc.max_message_bytes` does not fit either limit.
     """
-    return Producer(cc, _Outlet(cc, client, topic_arn, limit, envelope_limit))
+    return Producer(cc, _Publisher(cc, client, topic_arn, limit, envelope_limit))
 
 
 def pointer_producer(
@@ -40,11 +46,16 @@ def pointer_producer(
     limit: int | None = None,
     envelope_limit: int | None = _aws.MIB,
 ) -> Callable[..., Any]:
-    """`send(text, **options of publish)`, for consumers on AWS's extended client."""
-    return _aws.pointer_producer(cc, _Outlet(cc, client, topic_arn, limit, envelope_limit), legacy)
+    """`send(text, **options of publish)`, for consumers on AWS's extended client.
+
+    `legacy` is for those that set `use_legacy_attribute`. The limits are as for `producer`.
+    """
+    return _aws.pointer_producer(
+        cc, _Publisher(cc, client, topic_arn, limit, envelope_limit), legacy
+    )
 
 
-class _Outlet(_aws.AwsOutlet):
+class _Publisher(_aws.AwsPublisher):
     body_name = "Message"
 
     def __init__(
@@ -58,13 +69,18 @@ class _Outlet(_aws.AwsOutlet):
         if envelope_limit is not None:  # escaping at most doubles a ticket
             require_budget(cc, min(most, (envelope_limit - _ENVELOPE_BYTES) // 2))
 
-    def overhead(self, options: Options) -> int:
+    def overhead(self, options: Mapping[str, Any]) -> int:
         if "MessageStructure" in options:
             raise ValueError("leave out MessageStructure; every subscriber gets the same ticket")
         return super().overhead(options)
 
-    def send(self, request: Options) -> Any:
+    def destination(self, options: Mapping[str, Any]) -> object:
+        """Filter policies choose the subscribers by attributes."""
+        attributes = (options.get("MessageAttributes") or {}).items()
+        return super().destination(options), sorted((k, sorted(v.items())) for k, v in attributes)
+
+    def send(self, request: Mapping[str, Any]) -> Any:
         return self._client.publish(TopicArn=self.target, **request)
 
-    def send_batch(self, entries: list[Options]) -> Any:
+    def send_batch(self, entries: list[Mapping[str, Any]]) -> Any:
         return self._client.publish_batch(TopicArn=self.target, PublishBatchRequestEntries=entries)

@@ -3,34 +3,48 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck
 
-from . import _aws
-from ._calls import require_blocking
-from ._consumer import Consumer
-from ._loop import Rules
-from ._producer import Options, Producer
-from ._source import Held, Source, Take, require_between
+from . import (
+    Consumer,
+    ConsumerOptions,
+    Incoming,
+    Producer,
+    Receiver,
+    _aws,
+)
+from .toolkit import (
+    require_between,
+    require_blocking,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 _LONGEST_LEASE = 12 * 3600
-_SNS_ENVELOPE = re.compile(r'"Type"\s*:\s*"Notification"')
 
 
 def producer(cc: ClaimCheck, client: Any, queue_url: str, *, limit: int | None = None) -> Producer:
-    """`send(items, **options of send_message)`. Asks the queue for its limit unless given one."""
-    return Producer(cc, _Outlet(client, queue_url, limit))
+    """`send(items, **options of send_message)`. Asks the queue for its `limit` unless given one.
+
+    Raises `ValueError` if `cc.max_message_bytes` is above that limit.
+    """
+    return Producer(cc, _Publisher(client, queue_url, limit))
 
 
 def pointer_producer(
     cc: ClaimCheck, client: Any, queue_url: str, *, legacy: bool = False, limit: int | None = None
 ) -> Callable[..., Any]:
-    """`send(text, **options of send_message)`, for consumers on AWS's extended client."""
-    return _aws.pointer_producer(cc, _Outlet(client, queue_url, limit), legacy)
+    """`send(text, **options of send_message)`, for consumers on AWS's extended client.
+
+    `legacy` is for those that set `use_legacy_attribute`. `limit` is as for `producer`.
+    """
+    return _aws.pointer_producer(cc, _Publisher(client, queue_url, limit), legacy)
 
 
 def consumer(
@@ -41,24 +55,27 @@ def consumer(
     lease: int | None = None,
     prefetch: int = 1,
     wait: int = 5,
-    **rules: Any,
+    **options: Unpack[ConsumerOptions],
 ) -> Consumer:
-    """`lease` is the queue's visibility timeout unless given; `wait` is the long poll's seconds."""
-    checked = Rules(**rules)
+    """A consumer of the queue, whose redrive policy is the dead-letter route.
+
+    `lease` is the queue's visibility timeout unless given, `prefetch` the messages to a request,
+    and `wait` the long poll's seconds. `ConsumerOptions` describes the other options.
+    """
     require_blocking(client)
     require_between("prefetch", prefetch, 1, 10)
     require_between("wait", wait, 1, 20)
     if lease is None:
         lease = int(_settings(client, queue_url)["VisibilityTimeout"]) or 30
     seconds = require_between("lease", lease, 1, _LONGEST_LEASE)
-    return Consumer(cc, lambda: _Source(client, queue_url, seconds, prefetch, wait), checked)
+    return Consumer(cc, lambda: _Receiver(client, queue_url, prefetch, wait, seconds), **options)
 
 
 def _settings(client: Any, queue_url: str) -> Any:
     return client.get_queue_attributes(QueueUrl=queue_url, AttributeNames=["All"])["Attributes"]
 
 
-class _Outlet(_aws.AwsOutlet):
+class _Publisher(_aws.AwsPublisher):
     body_name = "MessageBody"
 
     def __init__(self, client: Any, queue_url: str, limit: int | None) -> None:
@@ -68,44 +85,40 @@ class _Outlet(_aws.AwsOutlet):
         super().__init__(queue_url, most, settings)
         self._client = client
 
-    def send(self, request: Options) -> Any:
+    def send(self, request: Mapping[str, Any]) -> Any:
         return self._client.send_message(QueueUrl=self.target, **request)
 
-    def send_batch(self, entries: list[Options]) -> Any:
+    def send_batch(self, entries: list[Mapping[str, Any]]) -> Any:
         return self._client.send_message_batch(QueueUrl=self.target, Entries=entries)
 
 
 @dataclass
-class _Source(Source):
-    name = "sqs"
+class _Receiver(Receiver):
+    broker = "sqs"
     client: Any
-    url: str
-    seconds: int
+    queue: str
     prefetch: int
     wait: int
+    lease: int
 
-    def __post_init__(self) -> None:
-        self.lease, self.tick = self.seconds, self.seconds / 3
-
-    def receive(self, take: Take) -> None:
+    def receive(self) -> Iterator[Incoming]:
         reply = self.client.receive_message(
-            QueueUrl=self.url,
+            QueueUrl=self.queue,
             MaxNumberOfMessages=self.prefetch,
             WaitTimeSeconds=self.wait,
-            VisibilityTimeout=self.seconds,
+            VisibilityTimeout=self.lease,
             MessageSystemAttributeNames=["All"],
             MessageAttributeNames=["All"],
         )
         for message in reply.get("Messages", ()):
             facts = message.get("Attributes", {})
             # A standard queue's group ids are for fairness, and promise no order.
-            group = facts.get("MessageGroupId") if self.url.endswith(".fifo") else None
-            take(
-                Held(message, message["Body"], int(facts.get("ApproximateReceiveCount", 1)), group)
-            )
+            group = facts.get("MessageGroupId") if self.queue.endswith(".fifo") else None
+            attempt = int(facts.get("ApproximateReceiveCount", 0))
+            yield Incoming(message, message["Body"], message["MessageId"], attempt, group)
 
-    def renew(self, held: Collection[Held]) -> None:
-        ours = {str(n): one for n, one in enumerate(held) if not one.lost}
+    def renew(self, incoming: Collection[Incoming]) -> None:
+        ours = {str(n): one for n, one in enumerate(incoming) if not one.lost}
         if not ours:
             return
         entries = [
@@ -116,26 +129,25 @@ class _Source(Source):
             }
             for n, one in ours.items()
         ]
-        reply = self.client.change_message_visibility_batch(QueueUrl=self.url, Entries=entries)
+        reply = self.client.change_message_visibility_batch(QueueUrl=self.queue, Entries=entries)
         failed = reply.get("Failed", ())
         for entry in failed:
             ours[entry["Id"]].lost = bool(entry.get("SenderFault"))
         if failed:
             raise RuntimeError(f"SQS answered {failed[0].get('Code')}")
 
-    def ack(self, held: Held) -> None:
-        self.client.delete_message(QueueUrl=self.url, ReceiptHandle=held.message["ReceiptHandle"])
+    def ack(self, incoming: Incoming) -> None:
+        self.client.delete_message(
+            QueueUrl=self.queue, ReceiptHandle=incoming.message["ReceiptHandle"]
+        )
 
-    def give_back(self, held: Held, delay: float) -> None:
-        if not held.lost:
+    def nack(self, incoming: Incoming, delay: float) -> None:
+        if not incoming.lost:
             self.client.change_message_visibility(
-                QueueUrl=self.url,
-                ReceiptHandle=held.message["ReceiptHandle"],
+                QueueUrl=self.queue,
+                ReceiptHandle=incoming.message["ReceiptHandle"],
                 VisibilityTimeout=math.ceil(delay),
             )
-
-    def fans_out(self, held: Held) -> bool:
-        return _SNS_ENVELOPE.search(held.message["Body"]) is not None
 
     def recovers(self, error: Exception) -> bool:
         from botocore import exceptions

@@ -96,19 +96,24 @@ def test_a_lost_blob_and_garbage_go_to_on_error_and_nine_others_pass(broker, cc,
     assert wait_until(lambda: broker.backlog() == 0)
 
 
-def test_a_lost_blob_with_nowhere_to_go_stays_on_the_queue(broker, cc, store):
+def test_a_poison_message_with_nowhere_to_go_runs_once_and_stays(broker, cc, store, caplog):
     lost, healthy = send_nine_and_a_lost_one(broker, cc, store)
-    expected, seen, tries = healthy[:3] if broker.ordered else healthy, [], []
+    expected, seen, runs = healthy[:3] if broker.ordered else healthy, [], []
 
     def handle(payload):
-        if payload.ticket == lost:
-            tries.append(time.monotonic())
+        runs.append(payload.ticket.id)
         seen.append(list(payload))
 
-    with broker.consuming(cc, handle, retry_delay=0.5):
-        wait_until(lambda: len(seen) >= len(expected) and len(tries) >= 3)
-    assert sorted(seen) == expected
-    assert tries[1] - tries[0] > 0.45 and tries[2] - tries[1] > 0.9, "the delay doubles"
+    def failures():
+        return [one for one in caplog.records if getattr(one, "payload_id", None) == lost.id]
+
+    with broker.consuming(cc, handle, retry_delay=0.3):
+        wait_until(lambda: len(seen) >= len(expected) and len(failures()) >= 3)
+    assert (sorted(seen), runs.count(lost.id)) == (expected, 1)
+    first, second, third, *_ = failures()
+    assert [one.attempt for one in (first, second, third)] == [1, 2, 3]
+    assert broker.name in first.queue and first.message_id and first.message_id == third.message_id
+    assert second.created - first.created > 0.25 and third.created - second.created > 0.55
     assert wait_until(lambda: broker.backlog() == 10 - len(expected))
 
 
@@ -123,7 +128,7 @@ def test_two_subscribers_each_get_the_payload(broker, cc):
     assert first == second == [ITEMS]
 
 
-def test_pages_that_fail_or_stop_short_come_again(broker, cc):
+def test_pages_that_fail_come_again(broker, cc):
     sent = broker.producer(cc).pages(ITEMS, header={"order": 42})
     assert [(one.ticket.page, one.ticket.page_count) for one in sent] == [(n, 4) for n in range(4)]
     tries, pages = [], {}
@@ -131,12 +136,10 @@ def test_pages_that_fail_or_stop_short_come_again(broker, cc):
     def handle(payload):
         page = payload.ticket.page
         tries.append(page)
-        if tries.count(page) == 1 and page == 1:
-            raise RuntimeError
-        if tries.count(page) == 1 and page == 2:
+        if tries.count(page) == 1 and page in (1, 2):
             next(iter(payload))
-        else:
-            pages[page] = list(payload)
+            raise RuntimeError
+        pages[page] = list(payload)
 
     with broker.consuming(cc, handle):
         wait_until(lambda: len(pages) == 4)

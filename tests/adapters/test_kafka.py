@@ -28,9 +28,9 @@ def test_a_failure_holds_up_only_its_partition_and_skips_nothing(topic, cc, monk
             raise RuntimeError
         seen.append(item)
 
-    source_paused, pause = [], kafka._Source._pause
+    source_paused, pause = [], kafka._Receiver._pause
     monkeypatch.setattr(
-        kafka._Source,
+        kafka._Receiver,
         "_pause",
         lambda self, partition, on: (on and source_paused.append(on), pause(self, partition, on)),
     )

@@ -111,5 +111,5 @@ def test_stopping_short_is_a_failure(cc):
 
 @pytest.mark.parametrize("event", [None, {}, {"Records": [{"eventSource": "aws:s3"}]}, []])
 def test_another_trigger_is_refused(cc, event):
-    with pytest.raises(ValueError, match="no SQS or SNS event"):
+    with pytest.raises(ValueError, match="check the function"):
         aws_lambda.handler(cc)(list)(event, None)

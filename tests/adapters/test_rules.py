@@ -7,53 +7,54 @@ import time
 import pytest
 
 from claimcheck import InvalidItem, PayloadMissing, StoreUnavailable
-from claimcheck.adapters import Consumer, _loop, current_delivery
-from claimcheck.adapters._loop import Rules
-from claimcheck.adapters._source import Held, Source
+from claimcheck._messaging import loop
+from claimcheck.adapters import Consumer, Incoming, Receiver, current_delivery
 from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
 
 ITEMS = list(range(35))
 
 
-class Recorder(Source):
+class Recorder(Receiver):
     """Delivers its bodies at once, then ends. Messages are known by their position."""
 
-    name = "recorder"
-    tick = 0.01
+    broker = "recorder"
+    queue = "orders"
+    renew_every = 0.01
 
     def __init__(self, *bodies, groups=None, attempt=1):
         groups = groups or [None] * len(bodies)
-        self.ahead = [Held(n, str(body), attempt, groups[n]) for n, body in enumerate(bodies)]
+        self.ahead = [
+            Incoming(n, str(body), f"m{n}", attempt, groups[n]) for n, body in enumerate(bodies)
+        ]
         self.told, self.renewed, self.closed = [], set(), False
 
-    def receive(self, take):
+    def receive(self):
         self.exhausted = True
-        for held in self.ahead:
-            take(held)
+        return self.ahead
 
-    def renew(self, held):
-        self.renewed |= {one.message for one in held}
+    def renew(self, incoming):
+        self.renewed |= {one.message for one in incoming}
 
-    def ack(self, held):
-        self.told.append((held.message, "ack"))
+    def ack(self, incoming):
+        self.told.append((incoming.message, "ack"))
 
-    def give_back(self, held, delay):
-        self.told.append((held.message, delay))
+    def nack(self, incoming, delay):
+        self.told.append((incoming.message, delay))
 
     def close(self):
         self.closed = True
 
 
-def consumer_of(cc, source, **rules):
-    return Consumer(cc, lambda: source, Rules(**rules))
+def consumer_of(cc, receiver, **options):
+    return Consumer(cc, lambda: receiver, **options)
 
 
-def told(cc, handle, *bodies, attempt=1, groups=None, **rules):
-    source = Recorder(*bodies, attempt=attempt, groups=groups)
-    consumer_of(cc, source, **rules).run(handle)
-    assert source.closed
-    return source.told
+def told(cc, handle, *bodies, attempt=1, groups=None, **options):
+    receiver = Recorder(*bodies, attempt=attempt, groups=groups)
+    consumer_of(cc, receiver, **options).run(handle)
+    assert receiver.closed
+    return receiver.told
 
 
 def fail(*_):
@@ -101,9 +102,9 @@ def test_a_store_outage_is_no_bad_message(cc, store):
 
 def test_the_last_attempt_goes_to_on_error_and_keeps_its_blobs(cc, store):
     ticket, errors = cc.put(ITEMS), []
-    rules = {"max_attempts": 3, "delete": True, "on_error": lambda _, error: errors.append(error)}
-    assert told(cc, fail, ticket, attempt=2, **rules) == [(0, 10)]
-    assert told(cc, fail, ticket, attempt=3, **rules) == [(0, "ack")]
+    options = {"max_attempts": 3, "delete": True, "on_error": lambda _, error: errors.append(error)}
+    assert told(cc, fail, ticket, attempt=2, **options) == [(0, 10)]
+    assert told(cc, fail, ticket, attempt=3, **options) == [(0, "ack")]
     assert [type(error) for error in errors] == [KeyError]
     cc.verify(ticket)
 
@@ -135,50 +136,50 @@ def generator(payload):
 
 @pytest.mark.parametrize("handle", [async_nothing, generator, lambda p: async_nothing()])
 def test_a_handler_that_never_ran_acks_nothing(cc, handle):
-    source = Recorder(cc.put(ITEMS), cc.put(ITEMS))
+    receiver = Recorder(cc.put(ITEMS), cc.put(ITEMS))
     with pytest.raises(TypeError, match="never ran"):
-        consumer_of(cc, source).run(handle)
-    assert source.told == [(0, 5), (1, 0)]
+        consumer_of(cc, receiver).run(handle)
+    assert receiver.told == [(0, 5), (1, 0)]
 
 
 def test_an_interrupt_gives_everything_back_and_ends_the_threads(cc):
     def interrupt(payload):
         raise KeyboardInterrupt
 
-    source = Recorder(cc.put(ITEMS), cc.put(ITEMS))
+    receiver = Recorder(cc.put(ITEMS), cc.put(ITEMS))
     with pytest.raises(KeyboardInterrupt):
-        consumer_of(cc, source, max_attempts=1, on_error=print).run(interrupt)
-    assert source.told == [(0, 5), (1, 0)]
+        consumer_of(cc, receiver, max_attempts=1, on_error=print).run(interrupt)
+    assert receiver.told == [(0, 5), (1, 0)]
     assert "claimcheck-lease" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_waiting_messages_keep_their_lease(cc):
-    source = Recorder(*[cc.put(ITEMS)] * 3)
-    consumer_of(cc, source).run(lambda _: wait_until(lambda: source.renewed == {0, 1, 2}, 10))
-    assert source.told == [(n, "ack") for n in range(3)]
+    receiver = Recorder(*[cc.put(ITEMS)] * 3)
+    consumer_of(cc, receiver).run(lambda _: wait_until(lambda: receiver.renewed == {0, 1, 2}, 10))
+    assert receiver.told == [(n, "ack") for n in range(3)]
 
 
 def test_a_lapsed_lease_deletes_no_blob_and_skips_what_waits(cc, store):
-    source = Recorder(cc.put(ITEMS), cc.put(ITEMS))
-    source.lease, source.renew = 0.3, fail
+    receiver = Recorder(cc.put(ITEMS), cc.put(ITEMS))
+    receiver.lease, receiver.renew = 0.3, fail
     before = keys_in(store)
-    consumer_of(cc, source, delete=True).run(lambda _: time.sleep(0.4))
-    assert source.told == [(0, "ack")]
+    consumer_of(cc, receiver, delete=True).run(lambda _: time.sleep(0.4))
+    assert receiver.told == [(0, "ack")]
     assert keys_in(store) == before
 
 
 def test_a_failed_ack_deletes_no_blob(cc):
-    source = Recorder(ticket := cc.put(ITEMS))
-    source.ack = fail
-    consumer_of(cc, source, delete=True).run(list)
+    receiver = Recorder(ticket := cc.put(ITEMS))
+    receiver.ack = fail
+    consumer_of(cc, receiver, delete=True).run(list)
     cc.verify(ticket)
 
 
 def test_by_hand(cc, store):
     lost, good = cc.put(ITEMS), cc.put(ITEMS)
     store.delete([blob_key(lost, 0)])
-    source = Recorder("garbage", lost, good, good, good, good, good)
-    deliveries = iter(consumer_of(cc, source))
+    receiver = Recorder("garbage", lost, good, good, good, good, good)
+    deliveries = iter(consumer_of(cc, receiver))
     with pytest.raises(PayloadMissing), next(deliveries) as payload:
         list(payload)
     with next(deliveries) as payload:
@@ -187,20 +188,20 @@ def test_by_hand(cc, store):
     next(deliveries).ack()
     next(deliveries)
     deliveries.close()
-    assert source.told == [(0, 5), (1, 5), (2, "ack"), (3, 5), (4, "ack"), (5, 5), (6, 0)]
+    assert receiver.told == [(0, 5), (1, 5), (2, "ack"), (3, 5), (4, "ack"), (5, 5), (6, 0)]
     with pytest.raises(RuntimeError, match="already settled"), ignored:
         pass
 
 
 def test_async_by_hand_and_cancelled(cc):
-    source = Recorder("garbage", *[cc.put(ITEMS)] * 3)
+    receiver = Recorder("garbage", *[cc.put(ITEMS)] * 3)
     seen, bad = [], []
 
     async def on_error(delivery, error):
         bad.append(delivery.body)
 
     async def consume():
-        async for delivery in consumer_of(cc, source, on_error=on_error):
+        async for delivery in consumer_of(cc, receiver, on_error=on_error):
             with pytest.raises(TypeError, match="async with"), delivery:
                 pass
             async with delivery as payload:
@@ -212,47 +213,47 @@ def test_async_by_hand_and_cancelled(cc):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(consume())
     assert (seen, bad) == ([ITEMS, ITEMS], ["garbage"])
-    wait_until(lambda: source.closed, 10)
-    assert source.told == [(0, "ack"), (1, "ack"), (2, 5), (3, 0)]
+    wait_until(lambda: receiver.closed, 10)
+    assert receiver.told == [(0, "ack"), (1, "ack"), (2, 5), (3, 0)]
 
 
 def test_what_arrives_during_a_cancelled_receive_is_given_back(cc):
-    source, receiving, cancelled = Recorder(cc.put(ITEMS)), threading.Event(), threading.Event()
+    receiver, receiving, cancelled = Recorder(cc.put(ITEMS)), threading.Event(), threading.Event()
 
-    def slowly(take, receive=source.receive):
+    def slowly(receive=receiver.receive):
         receiving.set()
         cancelled.wait(30)
-        receive(take)
+        return receive()
 
     async def cancel():
-        task = asyncio.create_task(consumer_of(cc, source).arun(fail))
+        task = asyncio.create_task(consumer_of(cc, receiver).arun(fail))
         await asyncio.to_thread(receiving.wait, 30)
         task.cancel()
         await asyncio.sleep(0.05)
         cancelled.set()
         await asyncio.wait([task])
 
-    source.receive = slowly
+    receiver.receive = slowly
     asyncio.run(cancel())
-    assert source.told == [(0, 0)]
+    assert receiver.told == [(0, 0)]
 
 
 def test_a_passing_broker_error_is_outlived_and_another_is_raised(cc, monkeypatch):
-    monkeypatch.setattr(_loop, "_RECONNECT_SECONDS", 0)
-    source, errors = Recorder(), [PermissionError(), TimeoutError()]
+    monkeypatch.setattr(loop, "_RECONNECT_SECONDS", 0)
+    receiver, errors = Recorder(), [PermissionError(), TimeoutError()]
 
-    def receive(take):
+    def receive():
         raise errors.pop()
 
-    source.receive, source.recovers = receive, lambda error: isinstance(error, TimeoutError)
+    receiver.receive, receiver.recovers = receive, lambda error: isinstance(error, TimeoutError)
     with pytest.raises(PermissionError):
-        consumer_of(cc, source).run(list)
-    assert source.closed
+        consumer_of(cc, receiver).run(list)
+    assert receiver.closed
 
 
 def test_outcomes_are_counted_and_the_log_quotes_no_data(cc, monkeypatch, caplog):
     counted = []
-    monkeypatch.setattr(_loop, "count", lambda name, **labels: counted.append((name, labels)))
+    monkeypatch.setattr(loop, "count", lambda name, **labels: counted.append((name, labels)))
     word = "sec" + "ret"
     told(cc, lambda payload: {1: 1}[next(iter(payload))], cc.put([1]), cc.put([word]), word)
     assert counted == [
@@ -263,8 +264,15 @@ def test_outcomes_are_counted_and_the_log_quotes_no_data(cc, monkeypatch, caplog
 
 
 @pytest.mark.parametrize(
-    "rules", [{"retry_delay": 0}, {"retry_delay": "5s"}, {"max_attempts": 0}, {"on_error": 1}]
+    "options",
+    [
+        {"retry_delay": 0},
+        {"retry_delay": "5s"},
+        {"max_attempts": 0},
+        {"on_error": 1},
+        {"colour": 1},
+    ],
 )
-def test_bad_options_are_named(rules):
-    with pytest.raises((ValueError, TypeError), match=next(iter(rules))):
-        Rules(**rules)
+def test_bad_options_are_named(cc, options):
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        consumer_of(cc, Recorder(), **options)

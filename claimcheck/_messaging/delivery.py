@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
-from claimcheck import Payload
-
-from ._calls import finish
-from ._source import Held
+from .._reading.payload import Payload
+from .calls import finish
+from .contract import Incoming
 
 T = TypeVar("T")
 Settle = Callable[["Delivery[Any]", BaseException | None], Coroutine[Any, Any, None]]
@@ -18,7 +17,7 @@ handling: ContextVar[Delivery[Any]] = ContextVar("delivery")
 
 
 def current_delivery() -> Delivery[Any]:
-    """The delivery whose payload the running handler was given."""
+    """The delivery that the running handler was called for. Raises `RuntimeError` outside one."""
     try:
         return handling.get()
     except LookupError:
@@ -26,47 +25,54 @@ def current_delivery() -> Delivery[Any]:
 
 
 class Delivery(Generic[T]):
-    """`with delivery as payload` acks if the block succeeds, and else gives the message back."""
+    """`with delivery as payload` acks if the block succeeds, and else nacks. Also `async with`."""
 
-    _payload: Payload[T]
+    _value: Any
+    """What the handler gets: a payload, or a model that holds some."""
+    _payloads: Sequence[Payload[T]] = ()
 
-    def __init__(self, held: Held, settle: Settle, awaits: bool) -> None:
-        self._held = held
+    def __init__(self, incoming: Incoming, settle: Settle, awaits: bool) -> None:
+        self._incoming = incoming
         self._settle = settle
         self._awaits = awaits
         self._acked = self._settled = False
+        self._text_seen = False
+        """The handler may then have forwarded the message in a way that we cannot see."""
 
     @property
     def message(self) -> Any:
         """As the broker's client gave it, with its attributes, headers, key or receipt handle."""
-        return self._held.message
+        self._text_seen = True
+        return self._incoming.message
 
     @property
     def body(self) -> str | bytes:
-        return self._held.body
+        """The message's text or bytes."""
+        self._text_seen = True
+        return self._incoming.body
 
     @property
     def attempt(self) -> int:
         """1 at the first delivery."""
-        return self._held.attempt
+        return self._incoming.attempt
 
     def ack(self) -> None:
         """Count the message as handled, however little was read. The broker hears at the end."""
         self._require_unsettled()
         self._acked = True
 
-    def __enter__(self) -> Payload[T]:
+    def __enter__(self) -> Any:
         if self._awaits:
             raise TypeError("this delivery is from an async loop; use `async with`")
         self._require_unsettled()
-        return self._payload
+        return self._value
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         finish(self._settle(self, error))
 
-    async def __aenter__(self) -> Payload[T]:
+    async def __aenter__(self) -> Any:
         self._require_unsettled()
-        return self._payload
+        return self._value
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         await self._settle(self, error)

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+class NeverRan(TypeError):
+    """A mistake in the program, which no retry fixes."""
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -20,43 +25,62 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call was suspended")
 
 
-def require_blocking(client: object) -> None:
-    """An async client would seem to succeed, with a coroutine that nobody awaits."""
-    if hasattr(client, "__aenter__"):
-        raise TypeError(
-            f"pass a blocking client, not an async {type(client).__name__};"
-            " async code then uses send.aio and consumer.arun"
-        )
+def _is_pending(result: object) -> bool:
+    """Whether a handler's result stands for work that may not be done yet."""
+    if isinstance(result, list | tuple | set):
+        result = next(iter(result), None)
+    return result is not None and (
+        isinstance(result, Future)
+        or inspect.isawaitable(result)
+        or inspect.isgenerator(result)
+        or inspect.isasyncgen(result)
+    )
 
 
 class Calls:
     """A blocking caller with a blocking client."""
 
     awaits = False
+    cancelled = False
+    """Whether the caller has cancelled the loop, as opposed to a handler its own task."""
 
     async def broker(self, method: Callable[..., Any], *arguments: Any) -> Any:
         return method(*arguments)
 
     async def user(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Call a handler. One that has only made a coroutine or generator has done nothing."""
-        result = function(*arguments)
-        if result is None:
-            return
-        if self.awaits and inspect.isawaitable(result):
-            await result
-        elif inspect.isawaitable(result):
-            getattr(result, "close", lambda: None)()
-            raise NeverRan("the handler is async, so it never ran; use `await consumer.arun()`")
-        elif inspect.isgenerator(result) or inspect.isasyncgen(result):
-            raise NeverRan("the handler is a generator, so it never ran; take out its `yield`")
+        """Call a handler, and see through whatever work it hands back."""
+        try:
+            await self._complete(function(*arguments))
+        except Exception:
+            raise
+        except BaseException as error:
+            import asyncio
+
+            if isinstance(error, asyncio.CancelledError) and not self.cancelled:
+                raise RuntimeError("a task that the handler awaited was cancelled") from error
+            raise
+
+    async def _complete(self, result: Any) -> None:
+        while _is_pending(result):
+            if isinstance(result, list | tuple | set):
+                for one in result:
+                    await self._complete(one)
+                return
+            if isinstance(result, Future):
+                import asyncio
+
+                result = await asyncio.wrap_future(result) if self.awaits else result.result()
+            elif not inspect.isawaitable(result):
+                raise NeverRan("the handler made a generator that never ran; use a plain loop")
+            elif self.awaits:
+                result = await result
+            else:
+                getattr(result, "close", lambda: None)()
+                raise NeverRan("the handler is async, so it never ran; use `await consumer.arun()`")
 
     async def last(self, work: Callable[[Calls], Coroutine[Any, Any, None]]) -> None:
         """Clean up with `work`. No call follows."""
         await work(self)
-
-
-class NeverRan(TypeError):
-    pass
 
 
 class AsyncCalls(Calls):
@@ -86,8 +110,6 @@ class OrderedThreadCalls(Calls):
     awaits = True
 
     def __init__(self) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         self._thread = ThreadPoolExecutor(1, "claimcheck-broker")
 
     async def broker(self, method: Callable[..., Any], *arguments: Any) -> Any:

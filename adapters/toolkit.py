@@ -1,0 +1,59 @@
+"""Checks and small tools for writing an adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from claimcheck._messaging.logs import log_failure
+from claimcheck._messaging.options import require_between, require_seconds
+from claimcheck._messaging.outcome import failure_of
+from claimcheck._messaging.producer import require_budget, room_beside
+from claimcheck._runtime.backoff import backoff
+from claimcheck.errors import needs_extra, quoted
+
+__all__ = [
+    "backoff",
+    "byte_size",
+    "failure_of",
+    "log_failure",
+    "needs_extra",
+    "quoted",
+    "refuse_delete",
+    "require_between",
+    "require_blocking",
+    "require_budget",
+    "require_known",
+    "require_seconds",
+    "room_beside",
+]
+
+
+def byte_size(value: object) -> int:
+    """The bytes of a header's or attribute's value, with text as UTF-8."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return memoryview(value).nbytes
+    return 0 if value is None else len(str(value).encode())
+
+
+def require_known(options: Mapping[str, Any], *names: str) -> None:
+    """Raise `TypeError` for an option that is not among `names`."""
+    if unknown := options.keys() - names:
+        raise TypeError(f"unknown option {min(unknown)!r}; this broker takes {', '.join(names)}")
+
+
+def require_blocking(client: object) -> None:
+    """Raise `TypeError` for an async client, whose calls would seem to succeed unawaited."""
+    if hasattr(client, "__aenter__"):
+        raise TypeError(
+            f"pass a blocking client, not an async {type(client).__name__};"
+            " async code then uses send.aio and consumer.arun"
+        )
+
+
+def refuse_delete(reason: str) -> ValueError:
+    """The error for `delete=True` on a queue that others read too."""
+    return ValueError(
+        f"delete=True would take blobs from other readers, since {reason};"
+        " leave it out, and the blobs expire by themselves"
+    )

@@ -1,0 +1,1 @@
+"""The rules of sending and consuming, which are the same on every broker."""

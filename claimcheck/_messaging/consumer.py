@@ -1,0 +1,105 @@
+"""The consumer that every adapter returns."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+from .._client import ClaimCheck
+from .calls import AsyncCalls, Calls, OrderedThreadCalls, finish
+from .contract import Receiver
+from .delivery import Delivery
+from .failures import Failures
+from .loop import Loop
+from .options import ConsumerOptions, Policy
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class AsyncConsumer:
+    """`await consumer.arun(handle)`, or `async for delivery in consumer`.
+
+    `receiver` makes a new `Receiver` for each loop. Raises `TypeError` or `ValueError` for a bad
+    option.
+    """
+
+    _async_calls: type[Calls] = AsyncCalls
+
+    def __init__(
+        self, cc: ClaimCheck, receiver: Callable[[], Receiver], **options: Unpack[ConsumerOptions]
+    ) -> None:
+        if unknown := options.keys() - ConsumerOptions.__optional_keys__:
+            raise TypeError(f"this consumer has no option {min(unknown)!r}")
+        self._cc = cc
+        self._receiver = receiver
+        self._policy = Policy(**options)
+        self._failures = Failures()
+        self._stopped = False
+
+    def stop(self) -> None:
+        """End every loop after the message in hand, for good. Safe in a signal handler."""
+        self._stopped = True
+
+    async def arun(self, handle: Callable[[Any], Any]) -> None:
+        """Await `handle(payload)` for each message until `stop()`, whatever the handler raises.
+
+        Cancelling nacks the message in hand. Raises the client's error if it cannot go on.
+        """
+        import asyncio
+
+        # In a task of its own, the loop can tell our cancellation from one inside a handler.
+        calls = self._async_calls()
+        task = asyncio.create_task(self._run(calls, handle))
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError:
+                calls.cancelled = True
+                task.cancel()
+        task.result()
+        if calls.cancelled:
+            raise asyncio.CancelledError
+
+    async def __aiter__(self) -> AsyncGenerator[Delivery[Any], None]:
+        loop = self._loop(self._async_calls())
+        try:
+            while delivery := await loop.next():
+                yield delivery
+        finally:
+            await loop.close()
+
+    async def _run(self, calls: Calls, handle: Callable[[Any], Any]) -> None:
+        if not callable(handle):
+            raise TypeError(f"the handler must be a function, not {type(handle).__name__}")
+        await self._loop(calls).run(handle)
+
+    def _loop(self, calls: Calls) -> Loop:
+        def stopped() -> bool:
+            return self._stopped or calls.cancelled
+
+        return Loop(self._cc, self._receiver(), self._policy, self._failures, calls, stopped)
+
+
+class Consumer(AsyncConsumer):
+    """`consumer.run(handle)`, or `for delivery in consumer`, over a blocking `Receiver`.
+
+    The async API works too, and calls the receiver on a thread.
+    """
+
+    _async_calls = OrderedThreadCalls
+
+    def run(self, handle: Callable[[Any], Any]) -> None:
+        """Call `handle(payload)` for each message until `stop()`, whatever the handler raises.
+
+        Raises the client's error if it cannot go on, and `TypeError` for an async handler.
+        """
+        finish(self._run(Calls(), handle))
+
+    def __iter__(self) -> Generator[Delivery[Any], None, None]:
+        loop = self._loop(Calls())
+        try:
+            while delivery := finish(loop.next()):
+                yield delivery
+        finally:
+            finish(loop.close())

@@ -1,0 +1,78 @@
+"""The options that every consumer takes, and the checks for an adapter's own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from ..errors import InvalidItem
+from .delivery import Delivery
+
+
+class HandlerOptions(TypedDict, total=False):
+    """The options that a consumer and the Lambda handler both take."""
+
+    item_type: Any
+    """What each item is validated as; see `ClaimCheck.open`."""
+    model: type[Any] | None
+    """A pydantic model with `Payload` fields. The handler gets one in place of a payload."""
+    plain: Callable[[Any], Any] | None
+    """Parses a message that is no ticket into a list."""
+    on_invalid: Callable[[Any, InvalidItem], Any] | None
+    """`on_invalid(item, error)` sets aside an item that fails its type, and reading goes on."""
+    on_error: Callable[[Delivery[Any], Exception], Any] | None
+    """`on_error(delivery, error)` takes over a poison message, which is acked when it returns."""
+    max_attempts: int | None
+    """The attempt at which any failure makes a message poison."""
+    log_details: bool
+    """Add the exception's text and `exc_info` to the log. They may quote items."""
+
+
+class ConsumerOptions(HandlerOptions, total=False):
+    """The options that every consumer takes."""
+
+    retry_delay: float
+    """Seconds until a failed message comes again: 5 by default, doubling up to 15 minutes."""
+    delete: bool
+    """Delete the blobs after a confirmed ack, unless someone else may need them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """`ConsumerOptions`, checked and with their defaults."""
+
+    item_type: Any = None
+    model: type[Any] | None = None
+    plain: Callable[[Any], Any] | None = None
+    on_invalid: Callable[[Any, InvalidItem], Any] | None = None
+    on_error: Callable[[Delivery[Any], Exception], Any] | None = None
+    max_attempts: int | None = None
+    log_details: bool = False
+    retry_delay: float = 5.0
+    delete: bool = False
+
+    def __post_init__(self) -> None:
+        require_seconds("retry_delay", self.retry_delay)
+        if self.max_attempts is not None:
+            require_between("max_attempts", self.max_attempts, 1, 1_000_000)
+        for name in ("plain", "on_invalid", "on_error"):
+            if (function := getattr(self, name)) is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+        if self.model is not None and (self.item_type is not None or self.plain is not None):
+            raise TypeError("the model's fields say what to read; leave out item_type and plain")
+
+
+def require_seconds(name: str, value: float) -> float:
+    """Return `value`, or raise `ValueError` unless it is a finite number above 0."""
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a number of seconds above 0; got {value!r}")
+    return value
+
+
+def require_between(name: str, value: int, least: int, most: int) -> int:
+    """Return `value`, or raise `ValueError` unless it is a whole number within the bounds."""
+    if type(value) is not int or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}; got {value!r}")
+    return value

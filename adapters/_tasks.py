@@ -1,24 +1,36 @@
-"""What Celery and Dramatiq share: one argument that is sent as a ticket and arrives as a payload.
+"""What Celery and Dramatiq share: arguments and results that travel as tickets.
 
-The message itself is never changed on the worker, so a retry publishes the same ticket again.
+- A worker never changes the message, so a retry publishes the same tickets again.
+- An argument travels as a ticket's text. A result travels as a ticket's JSON object, which no
+  text that a task returns can be mistaken for.
+- A list that holds results, as a chord's body gets, arrives as a list with a payload for each.
 """
 
 from __future__ import annotations
 
 import inspect
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from itertools import islice
 from typing import Any, NamedTuple
 
-from claimcheck import ClaimCheck, InvalidTicket, Payload, Ticket, TooLarge
-from claimcheck._writing.wrap import sending
+from claimcheck import ClaimCheck, ClaimCheckError, InvalidItem, InvalidTicket, Payload, Ticket
 
-from . import StoppedShort
+from .toolkit import failure_of
+
+OnInvalid = Callable[[Any, InvalidItem], object]
 
 MIB = 1 << 20
 REDIS_LIMIT = 512 * MIB
 RABBITMQ_LIMIT = 16 * MIB
 _ENVELOPE_BYTES = 8192
+_RESULTS_HEADER = {"claimcheck": "results"}
+
+delivering: ContextVar[TaskPayloads | None] = ContextVar("delivering", default=None)
+"""Those of the task that a worker is about to call. Any other call is a direct one."""
 
 
 def skip_rest(payload: Payload[Any]) -> None:
@@ -26,14 +38,25 @@ def skip_rest(payload: Payload[Any]) -> None:
     list(payload.batches(start=len(payload)))
 
 
-def require_room(cc: ClaimCheck, limit: int, growth: float = 1) -> None:
-    """JSON escapes can double a ticket, before the transport makes it `growth` times as long."""
-    most = int((limit / growth - _ENVELOPE_BYTES) / 2)
-    if cc.max_message_bytes > most:
-        raise ValueError(
-            f"max_message_bytes is {cc.max_message_bytes:,}, but a task message of {limit:,} bytes"
-            f" has room for a ticket of {max(most, 0):,}; lower it, or pass the real `broker_limit`"
-        )
+def is_stream(value: object) -> bool:
+    """Whether no serializer could carry it, so that it is meant as a payload."""
+    return isinstance(value, Iterator | Payload | Ticket)
+
+
+def _is_result(value: object) -> bool:
+    return type(value) is dict and "claimcheck" in value and "raw_bytes" in value
+
+
+def _holds_results(value: object) -> bool:
+    if type(value) is not list:
+        return False
+    # A long list of rows is not worth a second pass.
+    first = islice((item for item in value if item is not None), 100)
+    return any(_is_result(item) or type(item) is Payload for item in first)
+
+
+def _as_result(ticket: Ticket) -> Any:
+    return json.loads(str(ticket))
 
 
 class Call(NamedTuple):
@@ -45,97 +68,216 @@ class Call(NamedTuple):
         return cls(tuple(args or ()), dict(kwargs or {}))
 
 
-class Argument:
-    """The payload parameter of a task's function."""
+class Parameter(NamedTuple):
+    """A parameter of a task's function that takes a payload."""
+
+    name: str
+    position: int | None
+    optional: bool
+    item_type: Any
+
+    def is_in(self, call: Call) -> bool:
+        given = self.name in call.kwargs or self._is_positional(call)
+        return given and not (self.optional and self.value(call) is None)
+
+    def _is_positional(self, call: Call) -> bool:
+        return self.position is not None and self.position < len(call.args)
+
+    def value(self, call: Call) -> Any:
+        if self.position is not None and self._is_positional(call):
+            return call.args[self.position]
+        return call.kwargs.get(self.name)
+
+    def replaced(self, call: Call, value: object) -> Call:
+        if self.position is not None and self._is_positional(call):
+            before, after = call.args[: self.position], call.args[self.position + 1 :]
+            return Call((*before, value, *after), call.kwargs)
+        return Call(call.args, {**call.kwargs, self.name: value})
+
+
+class TaskPayloads:
+    """How one task's payload arguments and result are stored and opened."""
 
     def __init__(
-        self, cc: ClaimCheck, function: Callable[..., Any], name: str, item_type: Any, bound: bool
+        self,
+        cc: ClaimCheck,
+        function: Callable[..., Any],
+        names: Sequence[str],
+        *,
+        bound: bool = False,
+        item_type: Any,
+        on_invalid: OnInvalid | None,
+        returns_payload: bool,
+        result_type: Any,
     ) -> None:
         parameters = list(inspect.signature(function).parameters.values())[bound:]
         positional = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
         named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-        if name not in named:
+        types = item_type if isinstance(item_type, Mapping) else dict.fromkeys(names, item_type)
+        if unknown := [name for name in names if name not in named]:
             raise ValueError(
-                f"{function.__name__} has no parameter {name!r}; name the one that takes the list"
+                f"{function.__name__} has no parameter {unknown[0]!r};"
+                " name the one that takes the list"
             )
+        if stray := [name for name in types if name not in names]:
+            raise ValueError(f"item_type names {stray[0]!r}, which is not a payload argument")
+        if on_invalid is not None and not callable(on_invalid):
+            raise TypeError(f"on_invalid must be a function, not {type(on_invalid).__name__}")
         self.cc = cc
-        self.name = name
-        self._item_type = item_type
-        self._position = positional.index(name) if name in positional else None
-        self._optional = named[name].default is None
-        takes_any_number = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        self.most_positional = None if takes_any_number else len(positional)
+        self.parameters = [
+            Parameter(
+                name,
+                positional.index(name) if name in positional else None,
+                named[name].default is None,
+                types.get(name),
+            )
+            for name in dict.fromkeys(names)
+        ]
+        self.signature = inspect.Signature(parameters)
+        self.returns_payload = (
+            returns_payload or result_type is not None or inspect.isgeneratorfunction(function)
+        )
+        self._result_type = result_type
+        self._on_invalid = on_invalid
 
-    def is_in(self, call: Call) -> bool:
-        given = self.name in call.kwargs or self._is_positional(call)
-        return given and not (self._optional and self.value(call) is None)
+    def given(self, call: Call) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.is_in(call)]
 
-    def _is_positional(self, call: Call) -> bool:
-        return self._position is not None and self._position < len(call.args)
+    def require_room(self, limit: int, growth: float = 1) -> None:
+        """JSON escapes can double a ticket, before the transport makes it `growth` times as long."""
+        most = int((limit / growth - _ENVELOPE_BYTES) / 2 / max(len(self.parameters), 1))
+        if self.cc.max_message_bytes > most:
+            raise ValueError(
+                f"max_message_bytes is {self.cc.max_message_bytes:,}, but a task message of"
+                f" {limit:,} bytes has room for a ticket of {max(most, 0):,};"
+                " lower it, or pass the real `broker_limit`"
+            )
 
-    def value(self, call: Call) -> Any:
-        if self._position is not None and self._is_positional(call):
-            return call.args[self._position]
-        return call.kwargs.get(self.name)
+    # Sending
 
-    def replaced(self, call: Call, value: object) -> Call:
-        if self._position is not None and self._is_positional(call):
-            before, after = call.args[: self._position], call.args[self._position + 1 :]
-            return Call((*before, value, *after), call.kwargs)
-        return Call(call.args, {**call.kwargs, self.name: value})
+    def send(
+        self, call: Call, parameters: Sequence[Parameter], publish: Callable[[Call], Any]
+    ) -> Any:
+        """Call `publish` with tickets in place. Through `wrap`, so its rules for errors hold."""
+        if not parameters:
+            return publish(call)
+        first, *rest = parameters
+        items, options = self._sendable(first, first.value(call))
+        send = self.cc.wrap(lambda text: self.send(first.replaced(call, text), rest, publish))
+        return send(items, **options).result
 
-    def ticket(self, call: Call) -> Ticket:
-        """Stores the caller's items, unless they have a ticket already."""
-        value = self.value(call)
+    def _sendable(self, parameter: Parameter, value: Any) -> tuple[Any, dict[str, Any]]:
+        """A ticket, or items with the options to store them."""
         if isinstance(value, Payload) and value.ticket is not None:
-            return value.ticket
+            return value.ticket, {}
+        if _is_result(value):
+            value = json.dumps(value)
         if isinstance(value, Ticket | str):
             try:
-                return self.cc.ticket(value)
+                return self.cc.ticket(value), {}
             except InvalidTicket as error:
                 raise InvalidTicket(
-                    f"{self.name} takes a list, a generator or a ticket: {error}"
+                    f"{parameter.name} takes a list, a generator or a ticket: {error}"
                 ) from None
-        return self.cc.put(value, item_type=self._item_type)
+        if _holds_results(value):
+            parts = (_as_result(self._ticket(v)) if type(v) is Payload else v for v in value)
+            return parts, {"header": _RESULTS_HEADER}
+        # With `on_invalid`, one bad item must not stop the send.
+        return value, {"item_type": None if self._on_invalid else parameter.item_type}
 
-    def with_ticket(self, call: Call, ticket: Ticket) -> Call:
-        if len(text := str(ticket)) > self.cc.max_message_bytes:
-            raise TooLarge(
-                f"the ticket has {len(text):,} bytes, which is past this task's max_message_bytes;"
-                " make it with the task's own ClaimCheck"
-            )
-        return self.replaced(call, text)
+    def _ticket(self, items: Any, **options: Any) -> Ticket:
+        stored = items.ticket if isinstance(items, Payload) else items
+        return stored if isinstance(stored, Ticket) else self.cc.put(items, **options)
 
-    def run(self, function: Callable[..., Any], call: Call) -> Any:
-        if not self.is_in(call):
-            return function(*call.args, **call.kwargs)
-        payload = self._open(self.value(call))
-        args, kwargs = self.replaced(call, payload)
-        result = function(*args, **kwargs)
-        if payload.unfinished:
-            raise StoppedShort(
-                f"the task returned before it had read all of {payload!r};"
-                " read to the end, or call skip_rest(payload) if that is meant"
-            )
-        return result
+    # Running
 
-    def _open(self, value: Any) -> Payload[Any]:
-        if isinstance(value, Payload):
-            return value
-        if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
-            items = list(value)  # from a direct call, or a sender without the adapter
-            return self.cc.open("", self._item_type, plain=lambda _: items)
-        return self.cc.open(value, self._item_type)
+    def run(
+        self, function: Callable[..., Any], call: Call, signals: tuple[type[Exception], ...]
+    ) -> Any:
+        """Call `function` with payloads. `signals` are the framework's, and pass unchanged."""
+        direct = delivering.get() is not self
+        opened, payloads = self._open(call, self._on_invalid, direct)
+        token = delivering.set(None)
+        try:
+            result = function(*opened.args, **opened.kwargs)
+            if is_stream(result) or (self.returns_payload and result is not None):
+                result = _as_result(self._ticket(result, item_type=self._result_type))
+        except signals:
+            raise
+        except Exception as error:
+            if (failure := failure_of(payloads, error)) is None or failure is error:
+                raise
+            raise failure  # noqa: B904 (it keeps its own cause)
+        finally:
+            delivering.reset(token)
+        if (failure := failure_of(payloads, None)) is not None:
+            raise failure
+        return self.open_result(result) if direct else result
+
+    def check(self, call: Call, read: bool) -> None:
+        """Raise if a blob is not there or, with `read`, if an item cannot be read."""
+        for payload in self._open(call, self._on_invalid and (lambda *_: None), False)[1]:
+            if read:
+                for _ in payload.batches(1000):
+                    pass
+            else:
+                payload.verify()
+
+    def payload_id(self, call: Call) -> str | None:
+        """For a log. Several are joined by commas."""
+        ids = []
+        for parameter in self.given(call):
+            if isinstance(value := parameter.value(call), str) or _is_result(value):
+                with suppress(ClaimCheckError):
+                    ids.append(self._sendable(parameter, value)[0].id)
+        return ",".join(ids) or None
+
+    def open_result(self, value: Any) -> Any:
+        return self.cc.open(json.dumps(value), self._result_type) if _is_result(value) else value
+
+    def _open(
+        self, call: Call, on_invalid: OnInvalid | None, direct: bool
+    ) -> tuple[Call, list[Payload[Any]]]:
+        payloads: list[Payload[Any]] = []
+
+        def open_one(value: Any, item_type: Any) -> Any:
+            if _holds_results(value):
+                return [open_one(v, item_type) if _is_result(v) else v for v in value]
+            plain = None
+            if _is_result(value):
+                value = json.dumps(value)
+            elif isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+                items = list(value)  # from a sender without the adapter
+                value, plain = "", lambda _: items
+            elif not isinstance(value, str | bytes):
+                raise InvalidTicket(f"the argument is a {type(value).__name__}, not a ticket")
+            payload = self.cc.open(value, item_type, plain=plain, on_invalid=on_invalid)
+            if payload.header == _RESULTS_HEADER:
+                return open_one(list(self.cc.open(value)), item_type)
+            payloads.append(payload)
+            return payload
+
+        for parameter in self.given(call):
+            if isinstance(value := parameter.value(call), Payload):
+                payloads.append(value)
+                continue
+            if direct and not isinstance(value, str | bytes):
+                value = parameter.value(self.send(call, [parameter], lambda sent: sent))
+            call = parameter.replaced(call, open_one(value, parameter.item_type))
+        return call, payloads
 
 
 class SendsPages(ABC):
-    _argument: Argument
+    _payloads: TaskPayloads
 
     @abstractmethod
     def _send_call(self, call: Call, options: dict[str, Any]) -> Any: ...
 
     def send_pages(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Store the payload once, and send one task for each of its batches."""
+        """Store the payload once, and send one task for each of its batches.
+
+        Gives the Celery results or Dramatiq messages. See `send_pages_with_options`.
+        """
         return self.send_pages_with_options(args=args, kwargs=kwargs)
 
     def send_pages_with_options(
@@ -146,13 +288,21 @@ class SendsPages(ABC):
         batches: int = 1,
         **options: Any,
     ) -> list[Any]:
-        """One task for every `batches` batches. An error carries the whole payload's `.ticket`."""
-        argument, call = self._argument, Call.of(args, kwargs)
-        if not argument.is_in(call):
-            raise TypeError(f"there is nothing to cut into pages; pass {argument.name}")
+        """Send one task for every `batches` batches, each with the framework's `options`.
+
+        The first payload argument is cut into pages; every task gets the others whole.
+        An error of the broker carries the whole payload's `.ticket`.
+        """
+        payloads, call = self._payloads, Call.of(args, kwargs)
+        if not payloads.parameters:
+            raise TypeError("there is nothing to cut into pages; declare a payload argument")
+        if not (first := payloads.parameters[0]).is_in(call):
+            raise TypeError(f"there is nothing to cut into pages; pass {first.name}")
         if "task_id" in options:
             raise TypeError("each page is a task with an id of its own; leave out task_id")
-        ticket = argument.ticket(call)
-        with sending(ticket):
-            pages = argument.cc.pages(ticket, batches)
-            return [self._send_call(argument.replaced(call, page), options) for page in pages]
+
+        def publish(stored: Call) -> list[Any]:
+            pages = payloads.cc.pages(first.value(stored), batches)
+            return [self._send_call(first.replaced(stored, page), options) for page in pages]
+
+        return list(payloads.send(call, payloads.given(call), publish))

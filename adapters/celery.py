@@ -1,46 +1,42 @@
-"""Celery tasks with an argument that takes a list of any size."""
+"""Celery tasks whose arguments and results are lists of any size."""
 
 from __future__ import annotations
 
+import copy
 import logging
-import random
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
 from claimcheck import ClaimCheck, ClaimCheckError
-from claimcheck._writing.wrap import sending
-from claimcheck.errors import needs_extra
 
-from ._celery_leases import renewing_leases
 from . import StoppedShort
+from ._celery_leases import holding
 from ._tasks import (
     MIB,
     RABBITMQ_LIMIT,
     REDIS_LIMIT,
-    Argument,
     Call,
+    OnInvalid,
+    Parameter,
     SendsPages,
-    require_room,
+    TaskPayloads,
+    delivering,
+    is_stream,
     skip_rest,
 )
+from .toolkit import needs_extra
 
 with needs_extra("celery", "celery"):
     import celery
-    from celery.exceptions import Reject, Retry
+    from celery.exceptions import Retry, TaskPredicate
+    from celery.result import AsyncResult
     from celery.utils.saferepr import saferepr
+
+    from ._celery_failures import Attempt, OnError
 
 __all__ = ["PayloadTask", "StoppedShort", "payload_task", "skip_rest"]
 
-OnError = Callable[[ClaimCheckError, Any], object]
-"""Takes the error and Celery's request."""
-
-_log = logging.getLogger("claimcheck")
-_jitter = random.SystemRandom()
-_ATTEMPTS = "claimcheck_attempts"
-_LONGEST_DELAY = 600  # RabbitMQ and SQS give a held message 30 minutes
-_LONGEST_PAUSE = 5
 _BASE64 = 4 / 3
 _LIMIT_AND_GROWTH = {
     "amqp": (RABBITMQ_LIMIT, 1),
@@ -49,15 +45,39 @@ _LIMIT_AND_GROWTH = {
 }
 
 
+class _Result(AsyncResult):  # type: ignore[misc]
+    """Opens a result that is a ticket."""
+
+    payloads: TaskPayloads | None = None
+
+    def _opened(self, value: Any) -> Any:
+        return self.payloads.open_result(value) if self.payloads else value
+
+    def get(self, *args: Any, **options: Any) -> Any:
+        return self._opened(super().get(*args, **options))
+
+    @property
+    def result(self) -> Any:
+        return self._opened(super().result)
+
+    @property
+    def supports_native_join(self) -> bool:
+        """A group's native join would read the backend past `get`."""
+        return (
+            not (self.payloads and self.payloads.returns_payload) and super().supports_native_join
+        )
+
+
 class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
-    """The base of what `payload_task` makes."""
+    """A Celery task with `send_pages`, made by `payload_task`."""
 
     acks_late = True
     reject_on_worker_lost = True
     run: Callable[..., Any]
     _on_error: OnError | None
     _broker_limit: int | None
-    _driver: str | None = None
+    _log_details: bool
+    _driver = ""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,13 +86,13 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
         # Inside `autoretry_for`, and out of sight of `request`, which a retry publishes again.
         @wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
-            return self._argument.run(function, Call(args, kwargs))
+            return self._payloads.run(function, Call(args, kwargs), (TaskPredicate,))
 
         self.run = run
 
     def _check_broker(self) -> None:
         """Not at import, when the app may not be configured yet."""
-        if self._driver is not None or self.app.conf.task_always_eager:
+        if self._driver or self.app.conf.task_always_eager:
             return
         with self.app.connection_for_write() as connection:  # lazy: this does not connect
             driver = connection.transport.driver_type
@@ -82,127 +102,165 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
                     ' set broker_transport_options = {"confirm_publish": True}'
                 )
         limit, growth = _LIMIT_AND_GROWTH.get(driver, (MIB, _BASE64))
-        require_room(self._argument.cc, self._broker_limit or limit, growth)
+        self._payloads.require_room(self._broker_limit or limit, growth)
         self._driver = driver
 
     # Sending
 
     def apply_async(self, args: Any = None, kwargs: Any = None, *more: Any, **options: Any) -> Any:
-        argument, call = self._argument, Call.of(args, kwargs)
+        """Store the payload arguments, then send as Celery does. A broker's error has `.ticket`."""
         self._check_broker()
-        ticket = argument.ticket(call) if self._needs_ticket(call) else None
-        # Celery logs these, and an inline ticket holds the items.
-        shown = argument.replaced(call, ticket or "<payload>") if argument.is_in(call) else call
-        options.setdefault("argsrepr", saferepr(shown.args, self.app.amqp.argsrepr_maxsize))
-        options.setdefault("kwargsrepr", saferepr(shown.kwargs, self.app.amqp.kwargsrepr_maxsize))
-        if ticket is None:
-            return super().apply_async(*call, *more, **options)
-        with sending(ticket):
-            return super().apply_async(*argument.with_ticket(call, ticket), *more, **options)
+        call, send, amqp = Call.of(args, kwargs), super().apply_async, self.app.amqp
+
+        def publish(stored: Call) -> Any:
+            shown = stored  # Celery logs these, and an inline ticket holds the items
+            for parameter in self._payloads.given(stored):
+                shown = parameter.replaced(shown, "<payload>")
+            options.setdefault("argsrepr", saferepr(shown.args, amqp.argsrepr_maxsize))
+            options.setdefault("kwargsrepr", saferepr(shown.kwargs, amqp.kwargsrepr_maxsize))
+            return send(*stored, *more, **options)
+
+        return self._payloads.send(call, self._to_store(call, self._payloads.parameters), publish)
 
     def _send_call(self, call: Call, options: dict[str, Any]) -> Any:
         return self.apply_async(*call, **options)
 
     def signature(self, args: Any = None, *more: Any, **options: Any) -> Any:
-        """A later step of a canvas travels inside earlier messages, so it needs its ticket now."""
-        made, argument = super().signature(args, *more, **options), self._argument
+        """Celery's signature, with each payload stored or copied as it is now."""
+        made, payloads = super().signature(args, *more, **options), self._payloads
         call = Call.of(made.args, made.kwargs)
         # Celery may yet put the result of another task in front of the positional arguments.
-        settled = made.immutable or len(call.args) == argument.most_positional
-        known = call if settled and argument.name not in call.kwargs else Call((), call.kwargs)
-        if self._needs_ticket(known):
-            known = argument.with_ticket(known, argument.ticket(known))
-            made.args, made.kwargs = known.args or call.args, known.kwargs
+        if made.immutable or not self._takes((None, *call.args), call.kwargs):
+            known = payloads.parameters
+        else:
+            call, known = self._freeze_unsettled(call)
+        made.args, made.kwargs = payloads.send(call, self._to_store(call, known), lambda sent: sent)
         return made
 
-    def _needs_ticket(self, call: Call) -> bool:
+    def _takes(self, args: tuple[Any, ...], kwargs: dict[str, Any], whole: bool = False) -> bool:
+        signature = self._payloads.signature
+        try:
+            (signature.bind if whole else signature.bind_partial)(*args, **kwargs)
+        except TypeError:
+            return False
+        return True
+
+    def _freeze_unsettled(self, call: Call) -> tuple[Call, list[Parameter]]:
+        """Copy what could be another parameter's value, and pick what can only be a payload."""
+        known = [p for p in self._payloads.parameters if p.name in call.kwargs]
+        positions = {p.position: p for p in self._payloads.parameters if p not in known}
+        stays, args = self._takes(*call, whole=True), list(call.args)
+        for position, value in enumerate(call.args):
+            here, behind = positions.get(position), positions.get(position + 1)
+            if (parameter := (here or behind) if stays else (behind or here)) is None:
+                continue
+            if isinstance(value, list):
+                if self._to_store(call, [parameter._replace(position=position)]):
+                    args[position] = list(map(copy.copy, value))
+            elif is_stream(value) or hasattr(value, "__arrow_c_stream__"):
+                known.append(parameter._replace(position=position))
+            elif parameter is here and _is_indexed(value):
+                known.append(parameter)
+        return Call(tuple(args), call.kwargs), known
+
+    def _to_store(self, call: Call, parameters: list[Parameter]) -> list[Parameter]:
         """A retry sends what arrived as it is, even a plain list or garbage."""
-        argument, request = self._argument, self.request
-        arrived = argument.value(Call.of(request.args, request.kwargs))
-        return argument.is_in(call) and (
-            request.called_directly or argument.value(call) is not arrived
-        )
+        given, request = [p for p in parameters if p.is_in(call)], self.request
+        if request.called_directly:
+            return given
+        arrived = Call.of(request.args, request.kwargs)
+        return [p for p in given if p.value(call) is not p.value(arrived)]
+
+    def AsyncResult(self, task_id: str, **options: Any) -> Any:
+        """The result of the task with this id. Its `get` opens a stored result as a `Payload`."""
+        result = super().AsyncResult(task_id, **options)
+        if type(result) is self.app.AsyncResult:  # and not a class of the task's own base
+            result = _Result(task_id, result.backend, app=result.app, parent=result.parent)
+            result.payloads = self._payloads
+        return result
 
     # Receiving
 
     def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
         self._check_broker()
-        receive = super().start_strategy(app, consumer, **options)
-        return renewing_leases(receive) if self._driver == "redis" and self.acks_late else receive
+        return holding(super().start_strategy(app, consumer, **options), self._driver, consumer)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.request.called_directly or self.request.is_eager:
+            return super().__call__(*args, **kwargs)
+        self._check_broker()  # a pool's process starts before the main one has looked
+        attempt = Attempt(self, self._payloads, self._driver, self._log_details)
+        token = delivering.set(self._payloads)
         try:
+            attempt.begin()
             return super().__call__(*args, **kwargs)
         except ClaimCheckError as error:
-            if self.request.called_directly or self.request.is_eager:
+            if (outcome := attempt.settle(error, self._on_error)) is error:
                 raise
-            if not error.retryable:
-                if self._on_error is not None:
-                    if self._handed_over(self._on_error, error):
-                        raise
-                elif self._has_dead_letter_exchange():
-                    raise Reject(error, requeue=False) from error
-            raise self._send_again(error) from error
-
-    def _handed_over(self, on_error: OnError, error: ClaimCheckError) -> bool:
-        try:
-            on_error(error, self.request)
-        except Reject:
+            raise outcome from error
+        except Exception as error:
+            if isinstance(error, Retry) and isinstance(error.exc, Exception):
+                attempt.log("is retried", error.exc, logging.WARNING)
+            elif not isinstance(error, TaskPredicate):
+                attempt.log("failed", error)
             raise
-        except Exception:
-            _log.exception("on_error of task %s failed", self.name)
-            return False
-        return True
+        finally:
+            delivering.reset(token)
 
-    def _has_dead_letter_exchange(self) -> bool:
-        delivery = self.request.delivery_info or {}
-        route = delivery.get("exchange"), delivery.get("routing_key")
-        queues = [
-            queue
-            for queue in self.app.amqp.queues.consume_from.values()
-            if route in (("", queue.name), (getattr(queue.exchange, "name", ""), queue.routing_key))
-        ]
-        routed = ["x-dead-letter-exchange" in (queue.queue_arguments or {}) for queue in queues]
-        return self._driver == "amqp" and bool(routed) and all(routed)
 
-    def _send_again(self, error: ClaimCheckError) -> Exception:
-        """Not `retry`: that gives up at `max_retries`, and drops the task if the publish fails."""
-        request = self.request
-        headers = request.as_execution_options()["headers"] or {}
-        attempts = headers.get(_ATTEMPTS)
-        attempts = attempts if isinstance(attempts, int) else 0
-        delay = min(2 ** min(attempts, 10), _LONGEST_DELAY) * _jitter.uniform(0.75, 1)
-        level = logging.WARNING if error.retryable else logging.ERROR
-        _log.log(level, "task %s runs again in %.0f s: %s", self.name, delay, error)
-        try:
-            again = self.signature_from_request(
-                request, countdown=delay, headers={**headers, _ATTEMPTS: attempts + 1}
-            )
-            again.apply_async()
-        except Exception as failure:
-            time.sleep(min(delay, _LONGEST_PAUSE))  # a requeue comes back at once
-            return Reject(failure, requeue=True)  # type: ignore[no-any-return]
-        return Retry(exc=error, when=delay, sig=again)  # type: ignore[no-any-return]
+def _is_indexed(value: object) -> bool:
+    """A queryset, a range or an array: a sequence that Celery's JSON cannot carry."""
+    sequence = hasattr(value, "__getitem__") and hasattr(value, "__len__")
+    return sequence and not isinstance(value, str | bytes | tuple | Mapping)
 
 
 def payload_task(
     cc: ClaimCheck,
     app: celery.Celery,
-    argument: str,
-    *,
+    *arguments: str,
     item_type: Any = None,
+    on_invalid: OnInvalid | None = None,
+    returns_payload: bool = False,
+    result_type: Any = None,
     on_error: OnError | None = None,
     broker_limit: int | None = None,
+    log_details: bool = False,
     **options: Any,
 ) -> Callable[[Callable[..., Any]], PayloadTask]:
-    """Like `app.task(**options)`, for a function whose `argument` is a `Payload`."""
+    """Like `app.task(**options)`, for a function whose `arguments` arrive as `Payload`s.
+
+    Args:
+        arguments: The names of the parameters that take a list, a generator, a table or a ticket.
+        item_type: The type of their items, or a dict with one for each name.
+        on_invalid: Gets each item that fails its type, and the error; reading goes on.
+        returns_payload: Store the returned list or table, and keep only its ticket as the result.
+            A returned generator or `Payload` is always stored. `get()` gives a `Payload`.
+        result_type: The type of the result's items. Implies `returns_payload`.
+        on_error: Takes over a message that cannot succeed; gets the error and Celery's request.
+        broker_limit: The broker's largest message in bytes, if it is not the default.
+        log_details: Add the exception's text and traceback, which may quote items, to the log.
+
+    Raises:
+        ValueError: For a name that is no parameter. At the first send or a worker's start, also
+            for RabbitMQ without confirms, or tickets that may not fit in a message.
+    """
     bases = PayloadTask, options.pop("base", None) or app.Task
 
     def declare(function: Callable[..., Any]) -> Any:
         members = {
-            "_argument": Argument(cc, function, argument, item_type, bool(options.get("bind"))),
+            "_payloads": TaskPayloads(
+                cc,
+                function,
+                arguments,
+                bound=bool(options.get("bind")),
+                item_type=item_type,
+                on_invalid=on_invalid,
+                returns_payload=returns_payload,
+                result_type=result_type,
+            ),
             "_on_error": staticmethod(on_error) if on_error else None,
             "_broker_limit": broker_limit,
+            "_log_details": log_details,
         }
         return app.task(base=type("PayloadTask", bases, members), **options)(function)
 

@@ -1,76 +1,155 @@
-"""Dramatiq actors with an argument that takes a list of any size."""
+"""Dramatiq actors whose arguments and results are lists of any size."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
-from claimcheck import (
-    ClaimCheck,
-    InvalidItem,
-    InvalidTicket,
-    KeyConflict,
-    PayloadCorrupt,
-    PayloadMissing,
-    TooLarge,
-)
-from claimcheck._writing.wrap import sending
-from claimcheck.errors import needs_extra
+from claimcheck import ClaimCheck, ClaimCheckError
 
 from . import StoppedShort
-from ._tasks import RABBITMQ_LIMIT, REDIS_LIMIT, Argument, Call, SendsPages, require_room, skip_rest
+from ._tasks import (
+    RABBITMQ_LIMIT,
+    REDIS_LIMIT,
+    Call,
+    OnInvalid,
+    SendsPages,
+    TaskPayloads,
+    delivering,
+    skip_rest,
+)
+from .toolkit import log_failure, needs_extra
 
 with needs_extra("dramatiq", "dramatiq"):
     import dramatiq
-    from dramatiq.middleware import Retries
+    from dramatiq.middleware import Retries, SkipMessage
 
 __all__ = ["PayloadActor", "StoppedShort", "payload_actor", "skip_rest"]
 
-_HOPELESS = (PayloadMissing, PayloadCorrupt, InvalidTicket, InvalidItem, TooLarge, KeyConflict)
+_SIGNALS = (dramatiq.Retry, dramatiq.RateLimitExceeded, SkipMessage)
+
+
+class _ByRetryable(type):
+    def __instancecheck__(cls, error: object) -> bool:
+        return isinstance(error, ClaimCheckError) and not error.retryable
+
+
+class _Permanent(Exception, metaclass=_ByRetryable):
+    """For `throws`, which takes classes and dead-letters their instances at once."""
+
+
+class _Deliveries(dramatiq.Middleware):
+    """Tells a worker's call from a direct one, and logs its failure."""
+
+    def before_process_message(self, broker: dramatiq.Broker, message: Any) -> None:
+        actor = broker.actors.get(message.actor_name)
+        delivering.set(actor._payloads if isinstance(actor, PayloadActor) else None)
+
+    def after_process_message(
+        self,
+        broker: dramatiq.Broker,
+        message: Any,
+        *,
+        result: Any = None,
+        exception: BaseException | None = None,
+    ) -> None:
+        delivering.set(None)
+        actor = broker.actors.get(message.actor_name)
+        if exception is None or isinstance(exception, _SIGNALS):
+            return
+        if isinstance(actor, PayloadActor):
+            log_failure(
+                f"actor {actor.actor_name} failed",
+                exception,
+                details=actor._log_details,
+                broker="dramatiq",
+                queue=message.queue_name,
+                message_id=message.message_id,
+                payload_id=actor._payloads.payload_id(Call.of(message.args, message.kwargs)),
+                attempt=message.options.get("retries", 0) + 1,  # Retries, added before, runs after
+            )
+
+
+def _message_class(payloads: TaskPayloads) -> type[dramatiq.Message[Any]]:
+    """A class for each actor, since a pipeline's copies keep only that and Dramatiq's fields."""
+
+    class Message(dramatiq.Message[Any]):
+        def get_result(self, **options: Any) -> Any:
+            return payloads.open_result(super().get_result(**options))
+
+        def __eq__(self, other: object) -> bool:
+            return isinstance(other, dramatiq.Message) and self.asdict() == other.asdict()
+
+    return Message
 
 
 class PayloadActor(SendsPages, dramatiq.Actor[..., Any]):
-    """Made by `payload_actor`."""
+    """A Dramatiq actor with `send_pages`, made by `payload_actor`."""
 
-    def __init__(self, fn: Callable[..., Any], *, argument: Argument, **settings: Any) -> None:
-        self._argument = argument  # first: a running worker may call the actor once it is declared
+    def __init__(
+        self, fn: Callable[..., Any], *, payloads: TaskPayloads, log_details: bool, **settings: Any
+    ) -> None:
+        # First, since a running worker may call the actor once it is declared.
+        self._payloads, self._log_details = payloads, log_details
+        self._message_class = _message_class(payloads)
         super().__init__(fn, **settings)
 
     def message_with_options(
         self, *, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, **options: Any
     ) -> dramatiq.Message[Any]:
-        argument, call = self._argument, Call.of(args, kwargs)
-        if argument.is_in(call):
-            call = argument.with_ticket(call, argument.ticket(call))
-        return super().message_with_options(args=call.args, kwargs=call.kwargs, **options)
+        """Store the payload arguments, and give a message that holds their tickets."""
+        call = Call.of(args, kwargs)
+        call = self._payloads.send(call, self._payloads.given(call), lambda stored: stored)
+        message = super().message_with_options(args=call.args, kwargs=call.kwargs, **options)
+        return self._message_class(**message.asdict())
 
     def send_with_options(
         self, *, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, **options: Any
     ) -> dramatiq.Message[Any]:
-        argument, call = self._argument, Call.of(args, kwargs)
-        if not argument.is_in(call):
-            return self._send_call(call, options)
-        ticket = argument.ticket(call)
-        with sending(ticket):
-            return self._send_call(argument.replaced(call, ticket), options)
+        """Store the payload arguments, then send. A broker's error has `.ticket`."""
+        payloads, call = self._payloads, Call.of(args, kwargs)
+        message: dramatiq.Message[Any] = payloads.send(
+            call, payloads.given(call), lambda stored: self._send_call(stored, options)
+        )
+        return message
 
     def _send_call(self, call: Call, options: dict[str, Any]) -> dramatiq.Message[Any]:
         return super().send_with_options(args=call.args, kwargs=call.kwargs, **options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._argument.run(super().__call__, Call(args, kwargs))
+        return self._payloads.run(super().__call__, Call(args, kwargs), _SIGNALS)
 
 
 def payload_actor(
     cc: ClaimCheck,
     broker: dramatiq.Broker,
-    argument: str,
-    *,
+    *arguments: str,
     item_type: Any = None,
+    on_invalid: OnInvalid | None = None,
+    returns_payload: bool = False,
+    result_type: Any = None,
     broker_limit: int | None = None,
+    log_details: bool = False,
     **options: Any,
 ) -> Callable[[Callable[..., Any]], PayloadActor]:
-    """Like `dramatiq.actor(**options)`, for a function whose `argument` is a `Payload`."""
+    """Like `dramatiq.actor(**options)`, for a function whose `arguments` arrive as `Payload`s.
+
+    Args:
+        arguments: The names of the parameters that take a list, a generator, a table or a ticket.
+        item_type: The type of their items, or a dict with one for each name.
+        on_invalid: Gets each item that fails its type, and the error; reading goes on.
+        returns_payload: Store the returned list or table, and keep only its ticket as the result.
+            A returned generator or `Payload` is always stored. `get_result()` gives a `Payload`.
+        result_type: The type of the result's items. Implies `returns_payload`.
+        broker_limit: The broker's largest message in bytes, if it is not the default.
+        log_details: Add the exception's text and traceback, which may quote items, to the log.
+
+    Raises:
+        ValueError: For a name that is no parameter, a broker without confirms or `Retries`, or
+            tickets that may not fit in a message.
+    """
     confirms = getattr(broker, "confirm_delivery", None)  # only RabbitMQ's broker has it
     if confirms is False:
         raise ValueError(
@@ -82,13 +161,28 @@ def payload_actor(
             "without retries a store outage would lose the message;"
             " add the Retries middleware to the broker first"
         )
-    require_room(cc, broker_limit or (RABBITMQ_LIMIT if confirms else REDIS_LIMIT))
-    # Dramatiq dead-letters what an actor `throws` at once, and retries the rest.
+    if not any(isinstance(middleware, _Deliveries) for middleware in broker.middleware):
+        broker.add_middleware(_Deliveries())
     throws = options.pop("throws", ())
-    options["throws"] = (*(throws if isinstance(throws, tuple) else [throws]), *_HOPELESS)
+    options["throws"] = (*(throws if isinstance(throws, tuple) else [throws]), _Permanent)
 
     def build(function: Callable[..., Any], **settings: Any) -> PayloadActor:
-        declared = Argument(cc, function, argument, item_type, bound=False)
-        return PayloadActor(function, argument=declared, **settings)
+        payloads = TaskPayloads(
+            cc,
+            function,
+            arguments,
+            item_type=item_type,
+            on_invalid=on_invalid,
+            returns_payload=returns_payload,
+            result_type=result_type,
+        )
+        payloads.require_room(broker_limit or (RABBITMQ_LIMIT if confirms else REDIS_LIMIT))
+
+        @wraps(function)
+        async def store_yielded(*args: Any, **kwargs: Any) -> Any:
+            return await cc.aput(function(*args, **kwargs), item_type=result_type)
+
+        fn = store_yielded if inspect.isasyncgenfunction(function) else function
+        return PayloadActor(fn, payloads=payloads, log_details=log_details, **settings)
 
     return dramatiq.actor(actor_class=build, broker=broker, **options)  # type: ignore[return-value]

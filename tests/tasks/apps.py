@@ -46,24 +46,36 @@ def handle(folder, name, lines, first):
     note(folder, name, total=total + sum(item["n"] for item in items), count=len(lines))
 
 
-def build_celery(url, folder, queue):
-    from celery import Celery
+def queues_of(queue, quorum):
+    """`quorum` is None, or the type of exchange in front of quorum queues."""
     from kombu import Exchange, Queue
+
+    exchange = Exchange(queue, quorum or "direct")
+    kind = {"x-queue-type": "quorum", "x-delivery-limit": 1} if quorum else {}
+    dead_letters = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": f"{queue}.dead"}
+    return [
+        Queue(queue, exchange, queue, queue_arguments=kind),
+        Queue(f"{queue}.guarded", exchange, "guarded", queue_arguments=kind | dead_letters),
+    ]
+
+
+def build_celery(url, folder, queue, quorum=None):
+    from celery import Celery
 
     cc = ClaimCheck(f"{folder}/store", batch_size=1000, inline=False)
     app = Celery(broker=url, set_as_current=False)
-    dead_letters = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": f"{queue}.dead"}
+    on_sqs = url.startswith("sqs")
     app.conf.update(
         task_default_queue=queue,
-        task_queues=[
-            Queue(queue, Exchange(queue), queue),
-            Queue(f"{queue}.guarded", Exchange(queue), "guarded", queue_arguments=dead_letters),
-        ],
+        task_queues=None if on_sqs else queues_of(queue, quorum),
+        broker_native_delayed_delivery_queue_type="classic",  # quicker to declare
         worker_lost_wait=0.1,
-        worker_prefetch_multiplier=16,
+        worker_prefetch_multiplier=1 if quorum else 16,
         broker_transport_options={
             "confirm_publish": True,
-            "visibility_timeout": LEASE_SECONDS,
+            "visibility_timeout": 1800 if on_sqs else LEASE_SECONDS,  # SQS queues have their own
+            "wait_time_seconds": 1,
+            "polling_interval": 0.1,
             "unacked_restore_interval": 0.2,
             "unacked_restore_throttle": 1,
             "unacked_mutex_expire": 1,

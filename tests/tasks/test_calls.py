@@ -1,16 +1,27 @@
 """What goes into a message and what a function gets. No worker process runs."""
 
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 
 import celery
 import dramatiq
 import pytest
-from celery.exceptions import Reject
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.stub import StubBroker
 
-from claimcheck import ClaimCheck, InvalidItem, InvalidTicket, Payload, StoreUnavailable, TooLarge
+from claimcheck import (
+    ClaimCheck,
+    Encryption,
+    InvalidItem,
+    InvalidTicket,
+    Ledger,
+    Payload,
+    StoreUnavailable,
+    TooLarge,
+)
 from claimcheck.adapters.celery import StoppedShort, payload_task
 from claimcheck.adapters.dramatiq import payload_actor
 from tests.support.stores import keys_in
@@ -44,7 +55,7 @@ class Celery:
         self.options = options
 
     def declare(self, function=save, argument="lines", **options):
-        task = payload_task(self.cc, self.app, argument, shared=False, **options)(function)
+        task = payload_task(self.cc, self.app, *argument.split(), shared=False, **options)(function)
         return task, task.delay
 
     def cut_off(self):
@@ -62,7 +73,7 @@ class Dramatiq:
         self.options = fields["options"]
 
     def declare(self, function=save, argument="lines", **options):
-        actor = payload_actor(self.cc, self.broker, argument, **options)(function)
+        actor = payload_actor(self.cc, self.broker, *argument.split(), **options)(function)
         return actor, actor.send
 
     def cut_off(self):
@@ -229,35 +240,109 @@ def test_celery_eager_chain_with_a_bound_task_on_the_apps_own_base(cc):
 def test_celery_logs_show_no_inline_items(store):
     queue = Celery(ClaimCheck(store))
     queue.declare()[1](7, ["secret"])
-    ticket = queue.cc.ticket(queue.sent[0][0][1])
-    assert queue.options["argsrepr"] == f"(7, {ticket!r})"
+    assert queue.options["argsrepr"] == "(7, '<payload>')"
 
 
-@pytest.fixture
-def failing(cc, store):
-    """A Celery task as a worker calls it, while the store is down."""
-    queue, args = Celery(cc), [1, str(cc.put([1]))]
-    task, _ = queue.declare(max_retries=0)
-    store.before["get"] = unavailable
-
-    def attempt(**headers):
-        task.push_request(args=args, kwargs={}, called_directly=False, retries=2, headers=headers)
-        return task(*args)
-
-    return queue, attempt
+def reused_buffer():
+    buffer = []
+    for key in range(3):
+        buffer[:] = [key] * 4
+        yield buffer
 
 
-def test_celery_backs_off_without_using_up_the_tasks_retries(failing):
-    queue, attempt = failing
-    with pytest.raises(celery.exceptions.Retry):
-        attempt(claimcheck_attempts=5000, tenant="a")
-    assert queue.options["headers"] == {"claimcheck_attempts": 5001, "tenant": "a"}
-    assert (queue.options["retries"], 450 <= queue.options["countdown"] <= 600) == (2, True)
+def reused_rows():
+    rows = [{}]
+    for key in range(3):
+        rows[0]["n"] = key
+        yield rows
 
 
-def test_celery_gives_the_message_back_if_it_cannot_be_sent_again(failing):
-    queue, attempt = failing
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        (lambda: (g for _, g in groupby("aabbbc")), [["a"] * 2, ["b"] * 3, ["c"]]),
+        (reused_buffer, [[0] * 4, [1] * 4, [2] * 4]),
+        (reused_rows, [[{"n": 0}], [{"n": 1}], [{"n": 2}]]),
+    ],
+)
+def test_a_celery_group_sends_each_list_as_it_was_given(cc, groups, expected):
+    def tag(lines, note=""):
+        pass
+
+    queue = Celery(cc)
+    task, _ = queue.declare(tag)
+    celery.group((task.s(lines) for lines in groups()), app=queue.app).delay()
+    assert [list(cc.open(args[0])) for args, _ in queue.sent] == expected
+
+
+def test_a_list_that_a_chain_moves_to_another_parameter_stays_a_list(cc):
+    def tag(lines, tags=()):
+        pass
+
+    queue = Celery(cc)
+    queue.declare(tag)[0].s(["tag"]).delay([1, 2])
+    [([lines, tags], _)] = queue.sent
+    assert (list(cc.open(lines)), tags) == ([1, 2], ["tag"])
+
+
+def test_a_generator_that_a_chain_moves_into_place_is_stored_at_once(cc):
+    queue = Celery(cc)
+    step = queue.declare(lambda order, lines: None, name="step")[0].s(n for n in range(25))
+    assert list(cc.open(step.args[0])) == list(range(25))
+
+
+def test_a_retried_send_never_sends_what_a_failed_one_left(queue):
+    _, send = queue.declare()
     queue.cut_off()
-    with pytest.raises(Reject) as caught:
-        attempt()
-    assert caught.value.requeue
+    rows = map(str, range(25))
+    with pytest.raises(ConnectionError):
+        send(1, rows)
+    with pytest.raises(InvalidItem, match="make a new one"):
+        send(1, rows)
+
+
+def pack(lines, note, boxes=None):
+    return list(lines), note, boxes and list(boxes)
+
+
+def test_several_payload_arguments(queue):
+    task, send = queue.declare(pack, "lines boxes", item_type={"lines": Line})
+    send([Line(1)] * 25, "a", boxes=range(15))
+    task.send_pages([Line(2)] * 15, "b", range(15))
+    assert [task(*args, **kwargs) for args, kwargs in queue.sent] == [
+        ([Line(1)] * 25, "a", list(range(15))),
+        ([Line(2)] * 10, "b", list(range(15))),
+        ([Line(2)] * 5, "b", list(range(15))),
+    ]
+    with pytest.raises(ValueError, match="item_type names 'note'"):
+        queue.declare(pack, item_type={"note": Line})
+
+
+def test_each_payload_argument_must_be_finished(queue):
+    def peek(lines, boxes):
+        return list(lines), next(iter(boxes))
+
+    with pytest.raises(StoppedShort):
+        queue.declare(peek, "lines boxes")[0]([1, 2], [3, 4])
+
+
+def test_on_invalid_sets_items_aside(queue):
+    aside = []
+    task, send = queue.declare(item_type=Line, on_invalid=lambda *given: aside.append(given))
+    rows = [{"n": 1}, {"n": "x"}, {"n": 3}]
+    send(1, rows)
+    assert task(*queue.sent[0][0]) == task(1, rows) == (1, [Line(1), Line(3)], "")
+    assert [(item, error.index) for item, error in aside] == [({"n": "x"}, 1)] * 2
+
+
+@pytest.mark.parametrize("kind", [Celery, Dramatiq])
+def test_a_direct_call_under_encryption_and_with_a_ledger(kind, store):
+    queue = kind(ClaimCheck(store, encryption=Encryption({"a": bytes(32)})))
+    db, applied = sqlite3.connect(":memory:"), []
+
+    def load(lines):
+        return Ledger(db, "orders").process(lines, applied.extend).applied
+
+    with closing(db):
+        assert queue.declare(load)[0]([1, 2]) == 1
+    assert (applied, store.calls) == ([1, 2], [])

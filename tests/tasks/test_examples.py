@@ -14,6 +14,7 @@ def units(log, order):
     return [int(n) for n in re.findall(rf"order {order}: (\d+) units", log.read_text())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("framework", "name"), [("celery", "app"), ("dramatiq", "broker")])
 def test_example_on_ceph_with_forked_workers(framework, name, bucket, tmp_path):
     log, command = tmp_path / "log", worker_command(framework, f"{framework}_orders:{name}")

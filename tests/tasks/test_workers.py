@@ -12,6 +12,7 @@ import redis
 from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
 
+pytestmark = pytest.mark.slow
 WHOLE = {"total": sum(range(2500)), "count": 2500}
 
 
@@ -23,13 +24,19 @@ def lines(count=2500):
     return ({"n": n} for n in range(count))
 
 
-def dead_letters(site, queue):
+def dead_letters(site, name):
+    """The arguments of the dead letters that have `name` as their first."""
+    queue = site.queue + (".XQ" if site.framework == "dramatiq" else ".dead")
     if site.url.startswith("redis"):
         with redis.Redis.from_url(site.url) as client:
-            return client.hvals(f"dramatiq:{queue}.msgs")
-    with pika.BlockingConnection(pika.URLParameters(site.url)) as connection:
-        body = connection.channel().basic_get(queue)[2]
-        return [body] if body else []
+            bodies = client.hvals(f"dramatiq:{queue}.msgs")
+    else:
+        with pika.BlockingConnection(pika.URLParameters(site.url)) as connection:
+            channel = connection.channel()
+            channel.queue_declare(queue, durable=True, passive=True)
+            bodies = list(iter(lambda: channel.basic_get(queue)[2], None))
+    calls = [json.loads(body)["args" if site.framework == "dramatiq" else 0] for body in bodies]
+    return [args for args in calls if args[0] == name]
 
 
 def test_a_payload_over_the_brokers_limit(site):
@@ -54,14 +61,16 @@ def test_a_retry_uploads_nothing_again(site):
     assert len(keys_in(site.cc.store)) == before + 3
 
 
-def test_stopping_short_gives_the_task_back_after_a_delay(site):
-    site.send("short", lines(), "stop")
+def test_stopping_short_fails_once(site):
+    ticket = site.cc.put(lines())
+    site.send("short", ticket, "stop")
     site.send("skipped", lines(), "skip")
-    assert site.wait_for("short") == [WHOLE]
-    first, second = site.events("short.began")
-    assert second["at"] - first["at"] > 0.2
+    [line] = wait_until(lambda: site.failures(ticket.id))
+    assert "failed" in line and "StoppedShort" in line and site.queue in line
     assert site.wait_for("skipped") == [{"total": 0, "count": 2500}]
-    assert len(site.events("skipped.began")) == 1
+    assert [len(site.events(f"{name}.began")) for name in ("short", "skipped")] == [1, 1]
+    if site.framework == "dramatiq":
+        assert wait_until(lambda: dead_letters(site, "short"))
 
 
 def test_a_store_outage_fails_attempts_but_keeps_the_task(site):
@@ -69,7 +78,7 @@ def test_a_store_outage_fails_attempts_but_keeps_the_task(site):
     away = root.rename(root.with_name("away"))
     try:
         site.send("outage", ticket)
-        site.wait_for("outage.began", 3)  # past the Celery task's max_retries
+        wait_until(lambda: len(site.failures(ticket.id)) >= 2)  # past the task's max_retries
         assert site.events("outage") == []
     finally:
         away.rename(root)
@@ -97,12 +106,11 @@ def test_a_lost_blob_fails_alone_and_is_not_dropped(site):
         site.send(*(("lost", lost) if number == 3 else ("healthy", lines())))
     assert site.wait_for("healthy", 9) == [WHOLE] * 9
     if site.framework == "dramatiq":
-        [letter] = wait_until(lambda: dead_letters(site, f"{site.queue}.XQ"))
-        assert json.loads(letter)["args"] == ["lost", str(lost)]
+        assert wait_until(lambda: dead_letters(site, "lost")) == [["lost", str(lost)]]
         assert len(site.events("lost.began")) == 1
     else:
-        first, second, *_ = site.wait_for("lost.began", 2)
-        assert second["at"] - first["at"] > 0.5
+        wait_until(lambda: len(site.failures(lost.id)) >= 2)
+        assert len(site.events("lost.began")) == 1
         site.cc.store.put(blob_key(lost, 1), blob)
         assert site.wait_for("lost") == [WHOLE]
 
@@ -149,8 +157,7 @@ def test_a_lost_blob_goes_to_the_queues_dead_letter_exchange(site):
     ticket = site.cc.put(lines())
     site.cc.delete(ticket)
     site.task.apply_async(("dead", ticket), queue=f"{site.queue}.guarded")
-    [letter] = wait_until(lambda: dead_letters(site, f"{site.queue}.dead"))
-    assert json.loads(letter)[0] == ["dead", str(ticket)]
+    assert wait_until(lambda: dead_letters(site, "dead")) == [["dead", str(ticket)]]
 
 
 @only("celery-redis")

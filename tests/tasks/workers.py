@@ -44,10 +44,10 @@ def process_group(command, environment, log, cwd=ROOT):
 class Site:
     """A store, a queue and a sender, with workers on request."""
 
-    def __init__(self, framework, url, folder):
+    def __init__(self, framework, url, folder, *options, queue=None):
         self.framework, self.url, self.folder = framework, url, Path(folder)
-        self.queue = f"q{uuid.uuid4().hex}"
-        self._settings = [url, str(folder), self.queue]
+        self.queue = queue or f"q{uuid.uuid4().hex}"
+        self._settings = [url, str(folder), self.queue, *options]
         self.cc, self.app, self.task = apps.BUILDERS[framework](*self._settings)
         self.send = self.task.delay if framework == "celery" else self.task.send
 
@@ -65,6 +65,11 @@ class Site:
         except TimeoutError as error:
             raise TimeoutError((self.folder / "worker.log").read_text()[-5000:]) from error
         return self.events(name)
+
+    def failures(self, text):
+        """The adapter's log lines about one task or payload, given its id."""
+        lines = (self.folder / "worker.log").read_text().splitlines()
+        return [line for line in lines if text in line and "attempt" in line]
 
     def close(self):
         self.app.close()

@@ -1,0 +1,172 @@
+"""What becomes of a Celery task that fails with one of the library's errors.
+
+- The message is acked only once a copy is published, or the task has failed for good.
+- There is one copy, and it goes to the same queue and waits where it blocks no other task.
+- A copy runs the function only once its payloads can be read. So a task outlasts any outage,
+  and a poison message stays on the queue, without repeating the function's side effects.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from celery.exceptions import Reject, Retry
+from kombu import Queue
+
+from claimcheck import ClaimCheckError
+
+from . import StoppedShort
+from ._celery_leases import QUEUE_HEADER
+from ._tasks import Call, TaskPayloads
+from .toolkit import backoff, log_failure
+
+OnError = Callable[[ClaimCheckError, Any], object]
+"""Takes the error and Celery's request."""
+
+_ATTEMPTS, _RUNS, _POISON = "claimcheck_attempts", "claimcheck_runs", "claimcheck_poison"
+_MOST_RUNS = 20
+_LONGEST_DELAY = 600  # SQS delays a message by 15 minutes at most
+_LONGEST_PAUSE = 5
+
+
+class Attempt:
+    """One delivery of a task to a worker."""
+
+    def __init__(self, task: Any, payloads: TaskPayloads, driver: str, log_details: bool) -> None:
+        self._task, self._request = task, task.request
+        self._payloads = payloads
+        self._driver = driver
+        self._log_details = log_details
+        self._headers = self._request.headers or {}
+        self._ran = False
+
+    def _count(self, header: str) -> int:
+        count = self._headers.get(header)
+        return count if isinstance(count, int) else 0
+
+    @property
+    def _call(self) -> Call:
+        return Call.of(self._request.args, self._request.kwargs)
+
+    def begin(self) -> None:
+        """Raise if the task failed before and would fail again."""
+        if self._count(_ATTEMPTS):
+            self._payloads.check(self._call, read=bool(self._count(_POISON)))
+        self._ran = True
+
+    def log(self, outcome: str, error: BaseException, level: int = logging.ERROR) -> None:
+        request = self._request
+        log_failure(
+            f"task {self._task.name} {outcome}",
+            error,
+            details=self._log_details,
+            level=level,
+            broker="celery",
+            queue=self._queue_name(),
+            message_id=request.id,
+            payload_id=self._payloads.payload_id(self._call),
+            attempt=request.retries + self._count(_ATTEMPTS) + 1,
+        )
+
+    def settle(self, error: ClaimCheckError, on_error: OnError | None) -> Any:
+        """The exception that tells Celery what to do."""
+        if error.retryable and not (self._ran and self._count(_RUNS) + 1 >= _MOST_RUNS):
+            return self._send_again(error, poison=bool(self._count(_POISON)))
+        outcome: Exception = error
+        if isinstance(error, StoppedShort):  # the function's fault, not the message's
+            pass
+        elif on_error is None and self._has_dead_letter_exchange():
+            outcome = Reject(error, requeue=False)
+        elif not (on_error and self._handed_over(on_error, error)) and self._is_poison():
+            return self._send_again(error, poison=True)
+        self.log("failed", error)
+        return outcome
+
+    def _is_poison(self) -> bool:
+        """Otherwise the error is the function's own, and waiting would not cure it."""
+        if self._ran:
+            with suppress(ClaimCheckError):
+                self._payloads.check(self._call, read=True)
+                return False
+        return True
+
+    def _handed_over(self, on_error: OnError, error: ClaimCheckError) -> bool:
+        try:
+            on_error(error, self._request)
+        except Reject:
+            self.log("was rejected", error)
+            raise
+        except Exception as failure:
+            self.log("failed in on_error", failure)
+            return False
+        return True
+
+    def _queue_name(self) -> Any:
+        delivery = self._request.delivery_info or {}
+        return self._headers.get(QUEUE_HEADER) or delivery.get("routing_key")
+
+    def _has_dead_letter_exchange(self) -> bool:
+        queue = self._task.app.amqp.queues.get(self._queue_name())
+        arguments = getattr(queue, "queue_arguments", None) or {}
+        return self._driver == "amqp" and "x-dead-letter-exchange" in arguments
+
+    def _send_again(self, error: ClaimCheckError, poison: bool) -> Any:
+        """Not `retry`: that gives up at `max_retries`, and drops the task if the publish fails."""
+        attempts = self._count(_ATTEMPTS) + 1
+        level = logging.WARNING if error.retryable else logging.ERROR
+        headers = (self._request.as_execution_options()["headers"] or {}) | {
+            _ATTEMPTS: attempts,
+            _RUNS: self._count(_RUNS) + self._ran,
+            _POISON: int(poison),
+        }
+        for delay, route in self._ways_to_wait(attempts):
+            try:
+                again = self._task.signature_from_request(self._request, headers=headers)
+                again.apply_async(**route)
+            except Exception as failure:
+                self.log("could not be sent again", failure)
+            else:
+                self.log(f"is tried again in {delay} s", error, level)
+                return Retry(exc=error, when=delay)
+        time.sleep(min(delay, _LONGEST_PAUSE))  # a requeue comes back at once
+        return Reject(error, requeue=True)
+
+    def _ways_to_wait(self, attempts: int) -> list[tuple[int, dict[str, Any]]]:
+        """Delays in whole seconds, each with the options to publish by; the best comes first."""
+        name = self._queue_name()
+        delay = math.ceil(backoff(attempts, 1, _LONGEST_DELAY, jitter=0.25))
+        if self._driver == "sqs" and not name.endswith(".fifo"):
+            return [(delay, {"DelaySeconds": delay})]
+        if self._driver == "sqs":  # a waiting message holds up its group
+            return [(delay, {"countdown": delay, "MessageGroupId": self._request.id})]
+        if self._driver != "amqp" or not self._headers.get(QUEUE_HEADER):
+            return [(delay, {"countdown": delay})]
+        ways = [(delay, {**_straight_to(Queue(name)), "declare": [], "countdown": delay})]
+        # With a quorum queue the prefetch count is fixed, and tasks with a countdown would use it
+        # up. Celery's own delay queues serve no direct exchange, which is its default.
+        declared = [queue.queue_arguments or {} for queue in self._task.app.amqp.queues.values()]
+        if any(arguments.get("x-queue-type") == "quorum" for arguments in declared):
+            delay = int(backoff(attempts, 1, _LONGEST_DELAY))
+            ways.insert(0, (delay, _straight_to(_delay_queue(name, delay))))
+        return ways
+
+
+def _straight_to(queue: Queue) -> dict[str, Any]:
+    return {"queue": queue, "exchange": "", "exchange_type": "direct", "routing_key": queue.name}
+
+
+def _delay_queue(name: str, seconds: int) -> Queue:
+    arguments = {
+        "x-queue-type": "quorum",
+        "x-message-ttl": seconds * 1000,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": name,
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",  # which at-least-once requires
+    }
+    return Queue(f"{name}.delay.{seconds}s", queue_arguments=arguments)

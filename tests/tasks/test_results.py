@@ -1,0 +1,143 @@
+"""Results that travel as tickets, through workers on threads and real Redis."""
+
+import uuid
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import celery
+import dramatiq
+import pytest
+import redis
+from celery.contrib.testing.worker import start_worker
+from dramatiq.brokers.stub import StubBroker
+from dramatiq.results import Results
+from dramatiq.results.backends import RedisBackend
+
+from claimcheck import ClaimCheck, Payload
+from claimcheck.adapters.celery import payload_task
+from claimcheck.adapters.dramatiq import payload_actor
+from tests.support.stores import SpyStore
+
+
+@dataclass
+class Line:
+    n: int
+
+
+def lines_to(count):
+    return [Line(n) for n in range(count)]
+
+
+def declare_all(declare):
+    @declare(result_type=Line)
+    def export(count):
+        return lines_to(count) if count else None
+
+    @declare("lines", item_type=Line)
+    def double(lines):
+        for line in lines:
+            yield {"n": 2 * line.n}
+
+    @declare("lines", item_type=Line)
+    def numbers(lines):
+        return (line.n for line in lines)
+
+    @declare("lines", item_type=Line)
+    def total(lines):
+        return [sum(line.n for line in lines)]
+
+    @declare("parts", item_type=Line)
+    def totals(parts):
+        return [None if part is None else sum(line.n for line in part) for part in parts]
+
+    return SimpleNamespace(
+        export=export, double=double, numbers=numbers, total=total, totals=totals
+    )
+
+
+def celery_tasks(**settings):
+    cc, app = (
+        ClaimCheck(SpyStore(), batch_size=10, inline=False),
+        celery.Celery(set_as_current=False),
+    )
+    app.conf.update(task_default_queue=uuid.uuid4().hex, **settings)
+    return app, declare_all(
+        lambda *names, **more: payload_task(cc, app, *names, shared=False, **more)
+    )
+
+
+@pytest.fixture(scope="module", params=["worker", "eager"])
+def tasks(request):
+    if request.param == "eager":
+        yield celery_tasks(broker_url="memory://", task_always_eager=True)[1]
+        return
+    url = request.getfixturevalue("redis_url")
+    app, declared = celery_tasks(
+        broker_url=url, result_backend=url, worker_hijack_root_logger=False
+    )
+    with start_worker(app, perform_ping_check=False, shutdown_timeout=60):
+        yield declared
+    app.close()
+
+
+def test_get_gives_a_typed_payload_and_the_backend_holds_a_ticket(tasks, request):
+    result = tasks.export.delay(2000)
+    payload = result.get(timeout=60)
+    assert isinstance(payload, Payload) and list(payload) == list(result.result) == lines_to(2000)
+    if not tasks.export.app.conf.task_always_eager:
+        with redis.Redis.from_url(request.getfixturevalue("redis_url")) as client:
+            stored = client.get(f"celery-task-meta-{result.id}")
+        assert payload.ticket.id.encode() in stored and b'"n"' not in stored
+        assert list(tasks.export.AsyncResult(result.id).get(timeout=60)) == lines_to(2000)
+
+
+def test_a_generator_is_stored_unasked_and_a_list_is_not(tasks):
+    assert list(tasks.numbers.delay(lines_to(25)).get(timeout=60)) == list(range(25))
+    assert tasks.total.delay(lines_to(25)).get(timeout=60) == [300]
+
+
+def test_a_chain(tasks):
+    steps = tasks.export.s(25) | tasks.double.s()
+    assert list(steps.clone().delay().get(timeout=60)) == [{"n": 2 * n} for n in range(25)]
+    assert (steps | tasks.total.s()).delay().get(timeout=60) == [600]
+
+
+def test_a_group_and_a_chord_give_a_payload_for_each_task(tasks):
+    def header(*counts):
+        return celery.group([tasks.export.s(count) for count in counts], app=tasks.export.app)
+
+    parts = header(25, 5).delay().get(timeout=60)
+    assert list(map(list, parts)) == [lines_to(25), lines_to(5)]
+    assert (header(0, 25, 5) | tasks.totals.s()).delay().get(timeout=60) == [None, 300, 10]
+
+
+def test_direct_calls_give_and_take_payloads():
+    _, tasks = celery_tasks()
+    assert tasks.total(tasks.double(tasks.export(25))) == [600]
+    assert tasks.totals([tasks.export(25), tasks.export(5)]) == [300, 10]
+
+
+def test_a_dramatiq_pipeline_and_its_results(cc, redis_url):
+    broker, backend = StubBroker(), RedisBackend(url=redis_url)
+    broker.add_middleware(Results(backend=backend, store_results=True))
+    broker.add_middleware(dramatiq.middleware.AsyncIO())
+    actors = declare_all(lambda *names, **more: payload_actor(cc, broker, *names, **more))
+
+    @payload_actor(cc, broker, "lines")
+    async def halve(lines):
+        async for line in lines:
+            yield {"n": line["n"] // 2}
+
+    steps = [actors.export.message(25), actors.double.message(), halve.message()]
+    pipeline = dramatiq.pipeline([*steps, actors.total.message()], broker=broker).run()
+    sent = actors.numbers.send(lines_to(25))
+    worker = dramatiq.Worker(broker, worker_timeout=10, worker_threads=1)
+    worker.start()
+    try:
+        broker.join("default", timeout=60_000)
+    finally:
+        worker.stop()
+    exported, _, halved, total = pipeline.get_results()
+    assert (list(exported), len(halved), total) == (lines_to(25), 25, [300])
+    assert backend.get_result(steps[0])["id"] == exported.ticket.id
+    assert list(sent.get_result(backend=backend)) == list(range(25))

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import kombu
 from celery.exceptions import Reject, Retry
-from kombu import Queue
 
 from claimcheck import ClaimCheckError
 
@@ -29,6 +29,7 @@ OnError = Callable[[ClaimCheckError, Any], object]
 """Takes the error and Celery's request."""
 
 _ATTEMPTS, _RUNS, _POISON = "claimcheck_attempts", "claimcheck_runs", "claimcheck_poison"
+_Queue: Any = kombu.Queue  # type: ignore[attr-defined]
 _MOST_RUNS = 20
 _LONGEST_DELAY = 600  # SQS delays a message by 15 minutes at most
 _LONGEST_PAUSE = 5
@@ -146,7 +147,7 @@ class Attempt:
             return [(delay, {"countdown": delay, "MessageGroupId": self._request.id})]
         if self._driver != "amqp" or not self._headers.get(QUEUE_HEADER):
             return [(delay, {"countdown": delay})]
-        ways = [(delay, {**_straight_to(Queue(name)), "declare": [], "countdown": delay})]
+        ways = [(delay, {**_straight_to(_Queue(name)), "declare": [], "countdown": delay})]
         # With a quorum queue the prefetch count is fixed, and tasks with a countdown would use it
         # up. Celery's own delay queues serve no direct exchange, which is its default.
         declared = [queue.queue_arguments or {} for queue in self._task.app.amqp.queues.values()]
@@ -156,11 +157,11 @@ class Attempt:
         return ways
 
 
-def _straight_to(queue: Queue) -> dict[str, Any]:
+def _straight_to(queue: Any) -> dict[str, Any]:
     return {"queue": queue, "exchange": "", "exchange_type": "direct", "routing_key": queue.name}
 
 
-def _delay_queue(name: str, seconds: int) -> Queue:
+def _delay_queue(name: str, seconds: int) -> Any:
     arguments = {
         "x-queue-type": "quorum",
         "x-message-ttl": seconds * 1000,
@@ -169,4 +170,4 @@ def _delay_queue(name: str, seconds: int) -> Queue:
         "x-dead-letter-strategy": "at-least-once",
         "x-overflow": "reject-publish",  # which at-least-once requires
     }
-    return Queue(f"{name}.delay.{seconds}s", queue_arguments=arguments)
+    return _Queue(f"{name}.delay.{seconds}s", queue_arguments=arguments)

@@ -144,7 +144,7 @@ class TaskPayloads:
         return [parameter for parameter in self.parameters if parameter.is_in(call)]
 
     def require_room(self, limit: int, growth: float = 1) -> None:
-        """JSON escapes can double a ticket, before the transport makes it `growth` times as long."""
+        """JSON escapes can double a ticket; the transport then multiplies it by `growth`."""
         most = int((limit / growth - _ENVELOPE_BYTES) / 2 / max(len(self.parameters), 1))
         if self.cc.max_message_bytes > most:
             raise ValueError(
@@ -179,6 +179,8 @@ class TaskPayloads:
                 raise InvalidTicket(
                     f"{parameter.name} takes a list, a generator or a ticket: {error}"
                 ) from None
+        if hasattr(value, "model_dump"):  # `wrap` would send it as a message of its own
+            raise InvalidItem(f"{parameter.name} takes a list, not a model; pass the model's list")
         if _holds_results(value):
             parts = (_as_result(self._ticket(v)) if type(v) is Payload else v for v in value)
             return parts, {"header": _RESULTS_HEADER}
@@ -258,7 +260,8 @@ class TaskPayloads:
             return payload
 
         for parameter in self.given(call):
-            if isinstance(value := parameter.value(call), Payload):
+            value = parameter.value(call)
+            if isinstance(value, Payload) and parameter.item_type is None:
                 payloads.append(value)
                 continue
             if direct and not isinstance(value, str | bytes):

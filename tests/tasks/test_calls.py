@@ -8,6 +8,7 @@ from itertools import groupby
 
 import celery
 import dramatiq
+import pydantic
 import pytest
 from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.stub import StubBroker
@@ -114,6 +115,8 @@ def test_what_cannot_be_sent_is_refused_at_the_caller(queue, store):
         send(1, "text")
     with pytest.raises(InvalidItem):
         send(1, {"a": 1})
+    with pytest.raises(InvalidItem, match="not a model"):
+        send(1, pydantic.create_model("Order", id=int)(id=1))
     with pytest.raises(TooLarge):
         send(1, ClaimCheck(store, max_message_bytes=1 << 20).put([], header={"a": "b" * 70_000}))
     store.before["put"] = unavailable
@@ -286,8 +289,10 @@ def test_a_list_that_a_chain_moves_to_another_parameter_stays_a_list(cc):
 
 
 def test_a_generator_that_a_chain_moves_into_place_is_stored_at_once(cc):
-    queue = Celery(cc)
-    step = queue.declare(lambda order, lines: None, name="step")[0].s(n for n in range(25))
+    def load(order, lines):
+        pass
+
+    step = Celery(cc).declare(load)[0].s(n for n in range(25))
     assert list(cc.open(step.args[0])) == list(range(25))
 
 

@@ -8,14 +8,14 @@ import pytest
 from celery.exceptions import Reject, Retry
 from dramatiq.brokers.stub import StubBroker
 
-from claimcheck import ClaimCheck, Encryption, InvalidItem, InvalidTicket, StoreUnavailable
+from claimcheck import ClaimCheck, Encryption, InvalidItem, InvalidTicket, StoreMisconfigured
 from claimcheck.adapters.celery import StoppedShort, payload_task
 from claimcheck.adapters.dramatiq import payload_actor
 from claimcheck.mapping import MapFailed
 
 
 def unavailable(_):
-    raise StoreUnavailable("down")
+    raise StoreMisconfigured("denied")  # retryable, with no retries inside the read to wait for
 
 
 class Queue:
@@ -61,7 +61,7 @@ def test_a_task_that_returns_early_fails_once(cc):
 
 def test_an_outage_of_any_length_runs_the_function_once_more(cc, store):
     queue = Queue(cc, sum, str(cc.put(range(25))), max_retries=0)
-    store.before.update(dict.fromkeys(["get", "head", "size", "list"], unavailable))
+    store.before.update(dict.fromkeys(["get", "size", "entries"], unavailable))
     assert queue.outcomes(30) == {Retry}
     [(_, sent)] = queue.waiting
     assert (sent["retries"], 450 <= sent["countdown"] <= 600) == (0, True)
@@ -99,7 +99,7 @@ def test_an_error_that_is_not_the_payloads_fails_once(cc):
 def test_a_function_that_always_fails_on_a_sound_payload_is_given_up(cc):
     queue = Queue(cc, unavailable, str(cc.put(range(25))))
     assert queue.outcomes(19) == {Retry}
-    assert (queue.outcomes(1), queue.waiting) == ({StoreUnavailable}, [])
+    assert (queue.outcomes(1), queue.waiting) == ({StoreMisconfigured}, [])
 
 
 def test_a_result_that_cannot_be_stored_yet_is_tried_again(cc, store):

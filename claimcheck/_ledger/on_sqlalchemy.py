@@ -16,8 +16,10 @@ class SqlAlchemy(Database):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        current = self.connection
-        self.is_async = hasattr(current, "run_sync")
+        self.is_async = hasattr(connection, "stream_scalars")
+        # The scope of an async session is a task, and none may be running yet.
+        by_task = self.is_async and callable(connection)
+        current = connection.session_factory() if by_task else self.connection
         name = (current.get_bind() if hasattr(current, "get_bind") else current).dialect.name
         self.dialect = "mysql" if name == "mariadb" else name
 

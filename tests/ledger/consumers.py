@@ -34,6 +34,14 @@ KINDS = [f"{dialect}-{style}" for dialect, styles in _STYLES.items() for style i
 ONE_OF_EACH = ["sqlite-driver", "postgres-driver", "postgres-asyncpg", "mysql-connection"]
 
 
+class Crash(Exception):
+    pass
+
+
+def crash(*_):
+    raise Crash
+
+
 def django_alias(url):
     """Adds a database to Django's settings, whoever configured them."""
     pymysql.install_as_MySQLdb()

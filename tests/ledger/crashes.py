@@ -6,13 +6,14 @@ import random
 import signal
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 from uuid import uuid4
 
 from claimcheck import ClaimCheck, Ledger
 from tests.ledger import databases
+from tests.ledger.consumers import open_consumer
 
 ITEMS_PER_BATCH, BATCHES_PER_PAGE, PAUSE = 5, 2, 0.004
 
@@ -29,6 +30,10 @@ def _die(folder, name):
 
 
 def consume(connection, payload, folder, kills):
+    _consume(Ledger(connection, "orders"), connection.execute, payload, folder, kills)
+
+
+def _consume(ledger, execute, payload, folder, kills):
     """Until `kills` are reached, two pages in three die at a random time after they begin to write.
 
     A batch is two statements with a pause between, and the first completion dies before its commit.
@@ -39,15 +44,15 @@ def consume(connection, payload, folder, kills):
     def apply(batch):
         if doomed and fuse.ident is None:
             fuse.start()
-        connection.execute(databases.insert_lines(batch[:2]))
+        execute(databases.insert_lines(batch[:2]))
         time.sleep(PAUSE)
-        connection.execute(databases.insert_lines(batch[2:]))
+        execute(databases.insert_lines(batch[2:]))
 
     def complete():
-        connection.execute(databases.INSERT_COMPLETION)
+        execute(databases.INSERT_COMPLETION)
         _die(folder, "completing")
 
-    Ledger(connection, "orders").process(payload, apply, complete)
+    ledger.process(payload, apply, complete)
     if fuse.is_alive():
         fuse.join()  # dies after the last commit, but before the ack
 
@@ -63,14 +68,15 @@ def assert_exactly_once(url, ticket):
     assert databases.completions_in(url) == [ticket.count]
 
 
-def _work(pipe, url, folder, kills):
-    with ClaimCheck(f"{folder}/store") as cc, closing(databases.connect(url)) as connection:
+def _work(pipe, kind, url, folder, kills):
+    with ClaimCheck(f"{folder}/store") as cc, ExitStack() as stack:
+        app = open_consumer(url, kind, stack)
         while True:
             pipe.send("ready")  # also the ack of the page before
-            consume(connection, cc.open(pipe.recv()), folder, kills)
+            _consume(app.ledger, app.execute, cc.open(pipe.recv()), folder, kills)
 
 
-def run(url, folder, pages, kills):
+def run(kind, url, folder, pages, kills):
     """Plays the broker: a page without an ack goes back. Gives the number of kills."""
     rng, context = random.Random(1), multiprocessing.get_context("fork")
     ticket, queue = doubled_pages(folder, pages, rng)
@@ -79,7 +85,9 @@ def run(url, folder, pages, kills):
         while queue or held:
             while len(workers) < 4:
                 ours, theirs = context.Pipe()
-                workers[ours] = context.Process(target=_work, args=(theirs, url, folder, kills))
+                workers[ours] = context.Process(
+                    target=_work, args=(theirs, kind, url, folder, kills)
+                )
                 workers[ours].start()
                 theirs.close()
             for pipe in wait(list(workers)):

@@ -69,7 +69,8 @@ def completions_in(url):
 def someone_waits(url):
     """How many wait for a lock. MariaDB renews its answer only after 0.1 s without a question."""
     if url.startswith("mysql"):
-        return query(url, "SELECT count(*) FROM information_schema.innodb_lock_waits")[0][0]
+        waiting = "information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'"
+        return query(url, f"SELECT count(*) FROM {waiting}")[0][0]
     return query(url, "SELECT count(*) FROM pg_locks WHERE NOT granted")[0][0]
 
 

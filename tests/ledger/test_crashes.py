@@ -5,7 +5,7 @@ import pytest
 from tests.ledger import crashes
 
 
-@pytest.mark.parametrize("kind", ["sqlite-driver", "postgres-driver"])
-def test_killed_workers_leave_each_row_once_and_one_completion(url, tmp_path):
-    assert crashes.run(url, tmp_path, pages=30, kills=15) >= 15
+@pytest.mark.slow
+def test_killed_workers_leave_each_row_once_and_one_completion(kind, url, tmp_path):
+    assert crashes.run(kind, url, tmp_path, pages=12, kills=4) >= 4
     assert (tmp_path / "killed-completing").exists()

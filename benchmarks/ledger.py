@@ -1,6 +1,8 @@
-"""Pages of one parent through the ledger on PostgreSQL, against locking the parent's row.
+"""The ledger on real databases: `python -m benchmarks.ledger [overhead | crashes]`.
 
-`python -m benchmarks.ledger crashes` instead kills workers, and checks every row.
+By default, pages of one parent on PostgreSQL, against locking the parent's row.
+`overhead` times each kind of connection beside the same inserts without the ledger.
+`crashes` kills workers on each kind, and checks every row.
 """
 
 import multiprocessing
@@ -8,16 +10,24 @@ import random
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
+from statistics import median
+from uuid import uuid4
+
+from django.db.transaction import atomic
 
 from benchmarks.rig import table
 from claimcheck import ClaimCheck, Ledger
 from tests.ledger import crashes, databases
+from tests.ledger.consumers import KINDS, Consumer, open_consumer
 from tests.support import servers
 from tests.tasks import crashes as celery_crashes
 
 PAGES, FEW_PAGES, ITEMS_PER_PAGE, WAIT, WORKERS = 20_000, 2_000, 10, 0.005, 12
-KILLS = 100
+KILLS = 30
+SIZES = {10: 60, 50_000: 5}
+"""Items in a payload, and how many such payloads are timed."""
 
 
 def with_ledger(connection, apply, complete):
@@ -107,27 +117,103 @@ def throughput(server):
     )
 
 
-def survive_crashes(server):
+class Ways:
+    """Three ways to insert a payload, with one transaction for each batch."""
+
+    def __init__(self, app):
+        self._app, connection = app, app.connection
+        self._ledger = Ledger(connection, "orders")
+        if app.style == "django":
+            self._block = partial(atomic, connection.alias)
+        elif app.url.startswith("sqlite") and app.style == "driver":
+            self._block = lambda: connection
+        else:
+            self._block = getattr(connection, "begin", None) or connection.transaction
+
+    def _apply(self, batch):
+        return Consumer.execute(self._app, databases.insert_lines(batch))
+
+    def _mark(self):
+        return Consumer.execute(self._app, f"INSERT INTO seen VALUES ('{uuid4().hex}')")
+
+    def plain(self, payload, marks=False):
+        for batch in payload.batches():
+            with self._block():
+                if marks:
+                    self._mark()
+                self._apply(batch)
+
+    async def aplain(self, payload, marks=False):
+        async for batch in payload.abatches():
+            async with self._block():
+                if marks:
+                    await self._mark()
+                await self._apply(batch)
+
+    def all(self):
+        """Plain; the floor, which adds one insert of a unique key; and the ledger."""
+        is_async = "async" in self._app.style
+        plain = self.aplain if is_async else self.plain
+        process = self._ledger.aprocess if is_async else self._ledger.process
+        ways = [plain, partial(plain, marks=True), partial(process, apply=self._apply)]
+        return [lambda p, way=way: self._app.wait(way(p)) for way in ways] if is_async else ways
+
+
+def overhead(new_database, folder):
+    rows = []
+    with ClaimCheck(f"{folder}/store", lifecycle=False) as cc:
+        tickets = {size: [cc.put(range(size)) for _ in range(n)] for size, n in SIZES.items()}
+        for kind in (kind for kind in KINDS if "autocommit" not in kind):
+            rows.append([kind])
+            with ExitStack() as stack:
+                url = new_database(kind)
+                databases.query(url, "CREATE TABLE seen (id CHAR(32) PRIMARY KEY)")
+                ways = Ways(open_consumer(url, kind, stack)).all()
+                for size in SIZES:
+                    turns = [[timed(way, cc.open(t)) for way in ways] for t in tickets[size]]
+                    plain, floor, ledger = map(median, zip(*turns, strict=True))
+                    rows[-1] += [
+                        f"{plain * 1e3:.2f}",
+                        f"{floor / plain:.2f}x",
+                        f"{ledger / plain:.2f}x",
+                    ]
+                [[count]] = databases.query(url, "SELECT count(*) FROM lines")
+                assert count == 3 * sum(size * n for size, n in SIZES.items())
+    headings = [name for size in SIZES for name in (f"{size:,} items, ms", "Floor", "Ledger")]
+    table(["Connection", *headings], *rows)
+
+
+def timed(way, payload):
+    began = time.perf_counter()
+    way(payload)
+    return time.perf_counter() - began
+
+
+def survive_crashes(new_database, folder):
+    def report(name, run, kind):
+        killed = run(new_database(kind), tempfile.mkdtemp(dir=folder), 2 * KILLS, KILLS)
+        assert killed >= KILLS
+        print(f"{name}: {killed} kills, each row once, one completion", flush=True)
+
+    for kind in KINDS:
+        report(kind, partial(crashes.run, kind), kind)
     with servers.running("rabbitmq") as broker:
-        for name, run, new_database in [
-            ("SQLite", crashes.run, databases.new_sqlite),
-            ("PostgreSQL", crashes.run, lambda _: databases.new_postgres(server)),
-            (
-                "PostgreSQL, Celery on RabbitMQ",
-                lambda *given: celery_crashes.run(broker, *given),
-                lambda _: databases.new_postgres(server),
-            ),
-        ]:
-            with tempfile.TemporaryDirectory() as folder:
-                killed = run(new_database(folder), folder, 200, KILLS)
-            assert killed >= KILLS
-            print(f"{name}: {killed} kills, each row once, one completion", flush=True)
+        report("Celery on RabbitMQ", partial(celery_crashes.run, broker), "postgres")
 
 
 def main(arguments=()):
     servers.isolate_environment()
-    with servers.running("postgres") as server:
-        (survive_crashes if "crashes" in arguments else throughput)(server)
+    with servers.running("postgres") as postgres:
+        if not arguments:
+            return throughput(postgres)
+        mode = {"overhead": overhead, "crashes": survive_crashes}[arguments[0]]
+        with servers.running("mariadb") as mariadb, tempfile.TemporaryDirectory() as folder:
+            makers = {
+                "sqlite": partial(databases.new_sqlite, folder),
+                "postgres": partial(databases.new_postgres, postgres),
+                "mysql": partial(databases.new_mysql, mariadb),
+            }
+            mode(lambda kind: makers[kind.split("-")[0]](), folder)
 
 
 if __name__ == "__main__":

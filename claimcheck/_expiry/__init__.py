@@ -1,1 +1,1 @@
-"""Lifecycle rules: reading them, and keeping ours in place."""
+"""How blobs go away: lifecycle rules, and the producers' sweep where there is none."""

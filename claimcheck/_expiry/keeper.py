@@ -1,7 +1,11 @@
-"""Keep a lifecycle rule over our folder, and refuse to write under one that deletes too soon.
+"""Keep a lifecycle rule over our folder where that is safe, and else have producers sweep.
 
-Bucket rules have no conditional write, so two producers can each drop the other's rule. The
-reply to every upload says when the object will expire, which shows when ours has been lost.
+- No rule is written to a bucket in which this process has seen a foreign one. S3 replaces all
+  rules at once, unconditionally, and look-alikes do not return what was written.
+- Producers sweep unless the last reading of the rules showed one that expires the folder.
+- Two producers can each drop the other's rule. The reply to an upload says when the object will
+  expire, which shows when ours has been lost.
+- Only a rule that would delete or archive blobs too soon fails an upload.
 """
 
 from __future__ import annotations
@@ -13,55 +17,38 @@ import time
 from datetime import datetime, timedelta
 
 from .._format import layout
+from .._runtime.backoff import backoff
 from .._runtime.pool import Task
-from ..errors import StoreMisconfigured, StoreUnavailable, quoted
-from ..stores._base import Receipt, Rules, Store
+from ..errors import StoreMisconfigured
+from ..stores._base import Receipt, Store
 from ..stores._memory import MemoryStore
 from . import rules
+from .coverage import Coverage, HarmfulRule, harmful_rule
+from .sweeper import Sweeper
 
 logger = logging.getLogger("claimcheck")
 
-_CLOCK_SLACK = timedelta(minutes=15)  # S3 refuses a client whose clock is further off
+CLOCK_SLACK = timedelta(minutes=15)  # S3 refuses a client whose clock is further off
 _ROUTINE_SECONDS = 3600.0
 _LONGEST_BACKOFF = 300.0
+_hands_off: set[str | None] = set()
+"""Buckets that have shown a foreign rule, or widened ours."""
 
 
-class _DeletesEarly(StoreMisconfigured):
-    """The one fault of the rules that an upload cannot live with."""
+def apply_command(store: Store, ttl: timedelta) -> str:
+    return f"`claimcheck lifecycle apply {shlex.quote(store.url)} --ttl {layout.whole_days(ttl)}d`"
 
 
 def ensure_rule(store: Store, ttl: timedelta) -> bool:
-    """Add our rule unless one does its job already; True if it was added."""
     if not store.has_rules:
         return False
-    folder = store.prefix + layout.ttl_folder(ttl)
-    current = store.read_rules()
-    others = rules.parse(current.xml if current else None)
-    early = _early_rule(store, others, ttl)
-    if not early and rules.is_covered(others, folder, ttl, versioned=True):
+    found = Coverage(store, ttl)
+    found.require_harmless()
+    if found.complete:
         return False
-    # Acting on a reply that was damaged on the way would damage other people's rules.
-    if store.read_rules() != current:
-        raise StoreUnavailable(f"the rules of {store.url} are changing; try again later")
-    if early:
-        raise _too_soon(store, early.id)
-    if rules.is_covered(others, folder, ttl, versioned=False) and not store.versioned():
-        return False
-    xml = rules.with_rule(current.xml if current else None, rules.our_rule(store.prefix, ttl))
-    store.write_rules(Rules(xml, current.transition_minimum if current else None))
+    found.confirm()
+    found.add_our_rule()
     return True
-
-
-def _early_rule(store: Store, found: list[rules.Rule], ttl: timedelta) -> rules.Rule | None:
-    folder = store.prefix + layout.ttl_folder(ttl)
-    return next((rule for rule in found if rule.deletes_early(folder, ttl, layout.now())), None)
-
-
-def _too_soon(store: Store, rule_id: str) -> StoreMisconfigured:
-    return _DeletesEarly(
-        f"the lifecycle rule {quoted(rule_id)} of {store.url} would delete blobs before"
-        " their ticket expires; narrow that rule, use another prefix or bucket, or shorten `ttl`"
-    )
 
 
 def _lately(moment: float | None) -> bool:
@@ -69,15 +56,20 @@ def _lately(moment: float | None) -> bool:
 
 
 class RuleKeeper:
-    """Decides when the rule for one TTL needs another look."""
+    """Decides, for one TTL, when the rules need another look and whether to sweep."""
 
     def __init__(self, store: Store, ttl: timedelta, manage: bool) -> None:
         self._store = store
         self._ttl = ttl
         self.looking: Task[None] | None = None
+        self.sweeper = Sweeper(store, ttl)
         self._manage = manage and not isinstance(store, MemoryStore)
         self._looked = -math.inf
-        self._backoff = 0.0
+        self._expires_by_rule = False
+        self._expects_rule = store.has_rules
+        self._before_write: Coverage | None = None
+        """Kept until the rule that we wrote has been read back."""
+        self._doubts = 0
         self._doubted = False
         self._warned = False
         self._good_dates: dict[str, float] = {}
@@ -85,41 +77,62 @@ class RuleKeeper:
         self._cleared: dict[str, float] = {}
         """When a rule that a reply had blamed was last found harmless."""
 
-    def due(self) -> bool:
-        pause = self._backoff if self._doubted else _ROUTINE_SECONDS
-        return self._manage and time.monotonic() >= self._looked + pause
+    def look_is_due(self) -> bool:
+        pause = _ROUTINE_SECONDS
+        if self._doubted:  # a new rule takes minutes to show, and some stores never show it
+            pause = backoff(self._doubts, 0.1, _LONGEST_BACKOFF) if self._doubts else 0.0
+        return self._manage and self._store.has_rules and time.monotonic() >= self._looked + pause
+
+    def sweep_is_due(self) -> bool:
+        return self._manage and not self._expires_by_rule and self.sweeper.is_due()
 
     def look(self) -> None:
-        """Blocks. Only a rule that deletes too soon stops the upload."""
-        url, days = shlex.quote(self._store.url), layout.whole_days(self._ttl)
-        if not self._store.has_rules:
-            self._warn("the store has no lifecycle rules", f"`claimcheck sweep {url}` by cron")
+        """Blocks."""
+        self._expires_by_rule = False
         try:
-            ensure_rule(self._store, self._ttl)
-        except _DeletesEarly:
+            found = self._read()
+            found.require_harmless()
+            if not found.complete and self._store.bucket not in _hands_off:
+                found = self._read()  # narrows the gap in which an owner's first rule is lost
+                if not found.complete and self._store.bucket not in _hands_off:
+                    self._before_write = found
+                    found.add_our_rule()
+                    found = self._read()
+            self._expects_rule = found.expires or self._store.bucket not in _hands_off
+            if self._store.bucket in _hands_off and found.keeps_versions and not self._warned:
+                self._warned = True
+                command = apply_command(self._store, self._ttl)
+                logger.warning("Expired blobs stay as old versions. Run %s.", command)
+        except HarmfulRule:
             raise
         except StoreMisconfigured as error:
-            self._warn(str(error), f"`claimcheck lifecycle apply {url} --ttl {days}d`")
+            self._expects_rule, self._before_write = False, None
+            logger.info("No lifecycle rule is kept, so producers sweep (%s).", error)
         self.rest()
 
-    def rest(self) -> None:
-        if self._doubted:  # a new rule takes minutes to show, and some stores never show it
-            self._backoff = min(_LONGEST_BACKOFF, 2 * self._backoff + 0.1)
-        self._looked, self._doubted = time.monotonic(), False
+    def _read(self) -> Coverage:
+        found = Coverage(self._store, self._ttl)
+        if found.foreign:
+            _hands_off.add(self._store.bucket)
+        if before := self._before_write:
+            found.withdraw_if_wider(before)
+            if found.rule_added_since(before):
+                self._before_write = None
+        self._expires_by_rule = found.expires
+        return found
 
-    def _warn(self, reason: str, command: str) -> None:
-        if not self._warned:
-            self._warned = True
-            logger.warning("Blobs may never expire (%s). Run %s.", reason, command)
+    def rest(self) -> None:
+        self._doubts += self._doubted
+        self._looked, self._doubted = time.monotonic(), False
 
     def check(self, receipt: Receipt, expires: datetime) -> None:
         """Judge the reply to a write that must last until `expires`."""
         if receipt.expires is None:
             covered = False
-        elif receipt.expires >= expires - _CLOCK_SLACK:
-            covered = receipt.expires <= expires + 2 * layout.DAY + _CLOCK_SLACK
+        elif receipt.expires >= expires - CLOCK_SLACK:
+            covered = receipt.expires <= expires + 2 * layout.DAY + CLOCK_SLACK
             self._good_dates[receipt.rule] = time.monotonic()
-        elif receipt.now and receipt.now + self._ttl < expires - _CLOCK_SLACK:
+        elif receipt.now and receipt.now + self._ttl < expires - CLOCK_SLACK:
             raise StoreMisconfigured(
                 f"this machine's clock is ahead of {self._store.url}, so blobs would be deleted"
                 " before their ticket expires; set the clock"
@@ -127,10 +140,10 @@ class RuleKeeper:
         else:
             self._require_harmless(receipt)
             covered = self._is_ours(receipt.rule)
-        if covered:
-            self._backoff = 0.0
+        if covered and not self._before_write:
+            self._doubts = 0
         else:
-            self._doubted = self._store.has_rules
+            self._doubted = self._expects_rule
 
     def _is_ours(self, rule_id: str) -> bool:
         return bool(rule_id.rstrip("+") == rules.our_rule(self._store.prefix, self._ttl)["ID"])
@@ -143,16 +156,15 @@ class RuleKeeper:
         if receipt.versioned and _lately(self._cleared.get(receipt.rule)):
             return
         try:
-            current = self._store.read_rules()
+            found = Coverage(self._store, self._ttl)
         except StoreMisconfigured:
             harmless = self._is_ours(receipt.rule) or _lately(self._good_dates.get(receipt.rule))
         else:
-            found, now = rules.parse(current.xml if current else None), layout.now()
-            if early := _early_rule(self._store, found, self._ttl):
-                raise _too_soon(self._store, early.id)
+            found.require_harmless()
             harmless = self._is_ours(receipt.rule) or any(
-                rule.id == receipt.rule and not rule.is_sooner(self._ttl, now) for rule in found
+                rule.id == receipt.rule and not rule.expires.is_within(self._ttl, layout.now())
+                for rule in found.rules
             )
         if not harmless:
-            raise _too_soon(self._store, receipt.rule)
+            raise harmful_rule(self._store, receipt.rule)
         self._cleared[receipt.rule] = time.monotonic()

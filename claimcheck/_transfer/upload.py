@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,11 +20,11 @@ from .._format.ticket import Blob, Ticket
 from .._runtime.pool import Lane, Task
 from .._runtime.steps import Steps, Wait, result_of
 from ..errors import PayloadExpired, StoreMisconfigured, StoreUnavailable, TooLarge, naming
-from ..stores._base import Receipt
+from ..stores._base import DELETES_PER_REQUEST, Receipt
 from .context import Context, bytes_in_flight, retrying
 
-DELETES_PER_REQUEST = 1000
 _CLEANUP_PATIENCE = 5.0
+_SWEEP_PATIENCE = 0.9
 _SHORTEST_ENTRY = 80
 
 
@@ -44,6 +44,10 @@ class Upload:
         """What `undo` deletes."""
         self._flights: deque[_Flight] = deque()
         self._most_bytes = bytes_in_flight(kind)
+        self._stamp: datetime | None = None
+        """The store's time at the latest write."""
+        self._sweeping: tuple[Task[None], float] | None = None
+        """A sweep that this upload began, and until when it waits for it."""
 
     @cached_property
     def folder(self) -> str:
@@ -82,6 +86,7 @@ class Upload:
             receipt = retrying(self._lane, lambda: write(key))
         self.check_time(receipt.now or layout.now())
         keeper.check(receipt, self.expires)
+        self._stamp = receipt.now
 
     def _start(
         self, name: str, flight: _Flight, work: Callable[[RuleKeeper], Blob | None], size: int
@@ -102,11 +107,21 @@ class Upload:
         self._flights.popleft()
         if blob is not None:
             self.blobs.append(blob)
+        keeper = self.context.keepers[self.ttl]
+        if keeper.sweep_is_due():
+            is_new = keeper.sweeper.start_round(self.folder, self._stamp)
+            task = self.context.submit(self.context.lane(), keeper.sweeper.run_pass)
+            if is_new:
+                self._sweeping = task, time.monotonic() + _SWEEP_PATIENCE
 
     def finish(self) -> Steps[None]:
         while self._flights:
             yield from self._land()
         self.check_time(layout.now())
+        if self._sweeping:  # the process may end right after this put
+            (task, until), self._sweeping = self._sweeping, None
+            if not task.done():
+                yield Wait(task, max(0.0, until - time.monotonic()))
 
     def listed(self, ticket: Ticket, entries: Sequence[Blob], budget: int) -> Steps[Ticket]:
         """`ticket` with its blob list, which moves into an index if it does not fit."""
@@ -126,7 +141,8 @@ class Upload:
         names, self.names, lane = self.names, [], self.context.lane()
 
         def delete_all() -> None:
-            wait(running)  # else a write could land after its delete
+            for task in running:  # else a write could land after its delete
+                task.exception()
             for start in range(0, len(names), DELETES_PER_REQUEST):
                 delete(names[start : start + DELETES_PER_REQUEST])
 
@@ -144,7 +160,7 @@ def rule_keeper(context: Context, ttl: timedelta) -> Steps[RuleKeeper]:
     keeper = context.keepers.get(ttl) or context.keepers.setdefault(
         ttl, RuleKeeper(context.store, ttl, context.lifecycle)
     )
-    if keeper.due():
+    if keeper.look_is_due():
         lane, look = context.lane(), keeper.looking
         if look is None or look.done() or look.lane.pool is not lane.pool:
             look = keeper.looking = context.request(lane, keeper.look)
@@ -155,6 +171,25 @@ def rule_keeper(context: Context, ttl: timedelta) -> Steps[RuleKeeper]:
         except StoreMisconfigured as error:
             raise StoreMisconfigured(str(error)) from None  # one each: callers share the look
     return keeper
+
+
+def require_conditional_put(context: Context) -> Steps[None]:
+    """Some look-alikes ignore the condition, and would overwrite an idempotency key's record."""
+    keeper = yield from rule_keeper(context, context.ttl)
+    # A producer of small lists uploads nothing else that a sweep of its records could start from.
+    if context.honours_conditions and not keeper.sweep_is_due():
+        return
+    probe = Upload(context, context.ttl)
+    try:
+        yield from probe.write(layout.PROBE, lambda key: context.store.put(key, b"1"), 0)
+        yield from probe.finish()
+        if (yield from context.call(partial(context.store.create, probe.names[0], b"2"))):
+            raise context.store.no_conditional_put()
+    except BaseException as error:
+        yield from probe.undo(error)
+        raise
+    yield from probe.undo()
+    context.honours_conditions = True
 
 
 def fits(ticket: Ticket, budget: int) -> bool:

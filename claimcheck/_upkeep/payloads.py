@@ -14,9 +14,9 @@ from .._limits import require_count
 from .._runtime.steps import Steps
 from .._transfer import download
 from .._transfer.context import Context
-from .._transfer.upload import DELETES_PER_REQUEST, Upload, fits, require_fit, with_blobs
+from .._transfer.upload import Upload, fits, require_fit, with_blobs
 from ..errors import InvalidTicket, StoreMisconfigured, StoreUnavailable, naming, quoted
-from ..stores._base import Receipt
+from ..stores._base import DELETES_PER_REQUEST, Receipt
 
 
 def pages(context: Context, ticket: Ticket, batches: int, most: int | None) -> Steps[list[Ticket]]:

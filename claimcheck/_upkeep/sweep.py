@@ -1,25 +1,23 @@
-"""Delete what has expired. Folders sort by expiry, so the listing stops at the first live one."""
+"""The full sweep: all that has expired, under every TTL, with its old versions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 
-from .. import _telemetry as telemetry
+from .._expiry.listing import ExpiredListing
+from .._expiry.sweeper import count_swept
 from .._format import layout
 from .._runtime.steps import Steps
 from .._transfer.context import Context
-from .._transfer.upload import DELETES_PER_REQUEST
-from ..stores._base import Entry, Store
+from ..stores._base import DELETES_PER_REQUEST
 
 _FAILURES_KEPT = 10
 
 
 @dataclass
 class Swept:
-    """What a sweep deleted, or would delete."""
+    """What a sweep deleted, or would delete. `failed` counts the objects that it could not."""
 
     payloads: int = 0
     objects: int = 0
@@ -29,37 +27,6 @@ class Swept:
     """The first few keys that could not be deleted, with the reasons."""
 
 
-class _Listing:
-    """A folder's expired objects, a request's worth at a time; resumes after a failure."""
-
-    def __init__(self, store: Store, folder: str, now: datetime) -> None:
-        self.ended = False
-        self._store, self._folder, self._now = store, folder, now
-        self._records = folder.endswith(layout.RECORDS)
-        self._entries: Iterator[Entry] | None = None
-        self._after = ""
-
-    def next_expired(self) -> list[Entry]:
-        entries = self._entries or self._store.entries(self._folder, self._after)
-        self._entries, expired = None, []
-        for seen, entry in enumerate(entries, 1):
-            expiry = layout.expiry_of(entry.key, entry.modified)
-            if not self._records and self._is_past_expired_payloads(entry, expiry):
-                if self._store.lists_in_order:
-                    break
-            elif expiry is not None and expiry <= self._now:
-                expired.append(entry)
-            if seen == DELETES_PER_REQUEST:
-                self._entries, self._after = entries, entry.key
-                return expired
-        self.ended = True
-        return expired
-
-    def _is_past_expired_payloads(self, entry: Entry, expiry: datetime | None) -> bool:
-        in_records = entry.key.startswith(self._folder + layout.RECORDS)
-        return in_records or (expiry is not None and expiry > self._now)
-
-
 def sweep(context: Context, dry_run: bool) -> Steps[Swept]:
     swept = Swept()
     now = yield from context.call(context.store.now)
@@ -67,19 +34,21 @@ def sweep(context: Context, dry_run: bool) -> Steps[Swept]:
         layout.TTL_FOLDER.fullmatch, (yield from context.call(context.store.folders))
     ):
         for part in (folder, folder + layout.RECORDS):
-            yield from _sweep_folder(context, _Listing(context.store, part, now), dry_run, swept)
+            listing = ExpiredListing(context.store.entries, part, now, context.store.lists_in_order)
+            yield from _sweep_folder(context, listing, dry_run, swept)
     if not dry_run:
-        telemetry.count("swept", swept.objects, outcome="deleted")
-        telemetry.count("swept", swept.failed, outcome="failed")
+        count_swept(swept.objects, swept.failed)
     return swept
 
 
-def _sweep_folder(context: Context, listing: _Listing, dry_run: bool, swept: Swept) -> Steps[None]:
-    last_payload = ""
-    expired = yield from context.call(listing.next_expired)
+def _sweep_folder(
+    context: Context, listing: ExpiredListing, dry_run: bool, swept: Swept
+) -> Steps[None]:
+    last_payload, next_expired = "", partial(listing.next_expired, DELETES_PER_REQUEST)
+    expired = yield from context.call(next_expired)
     while expired or not listing.ended:
         # List on before deleting: a listing of versions cannot resume from one that is gone.
-        following = [] if listing.ended else (yield from context.call(listing.next_expired))
+        following = [] if listing.ended else (yield from context.call(next_expired))
         failed = {}
         if expired and not dry_run:
             failed = yield from context.call(partial(context.store.purge, expired))

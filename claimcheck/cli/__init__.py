@@ -10,7 +10,7 @@ import click
 
 from ..errors import ClaimCheckError
 from . import demo, doctor, drill, lifecycle, storage, tickets, transfer
-from .output import explain, printable
+from .output import printable
 
 _INTERRUPTED = 130
 
@@ -43,6 +43,8 @@ def claimcheck() -> None:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a put cleans up
+    if sys.stdout is None:
+        _fail("standard output is closed; send it to a file or to /dev/null", 1)
     try:
         sys.exit(claimcheck.main(prog_name="claimcheck", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -54,7 +56,7 @@ def main() -> NoReturn:
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except (ClaimCheckError, ImportError) as error:
-        _fail(explain(error), 1)
+        _fail(str(error), 1)
     except OSError as error:
         _fail(f"{error}; check the input file, and where the output goes", 1)
     except click.Abort:

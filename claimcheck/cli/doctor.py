@@ -10,18 +10,21 @@ from typing import Any, NamedTuple
 
 import click
 
-from .._expiry.keeper import RuleKeeper
+from .._client import ClaimCheck
+from .._expiry.coverage import Coverage
+from .._expiry.keeper import CLOCK_SLACK, RuleKeeper, apply_command
+from .._expiry.sweeper import GRACE
 from .._format import layout
+from .._runtime import steps
+from .._transfer.upload import require_conditional_put
 from ..errors import ClaimCheckError, PayloadMissing, StoreMisconfigured, quoted
 from ..stores import Store
 from . import options
-from .lifecycle import apply_command, coverage_of, no_rules
-from .output import counted, duration, explain, print_json, print_table
+from .output import counted, duration, print_json, print_table
 
 OK, WARN, FAIL = "ok", "warn", "fail"
 _PROBE_LIFE = timedelta(hours=1)
 _NOTABLE_SKEW = timedelta(minutes=1)
-_FATAL_SKEW = timedelta(minutes=15)  # S3 refuses a client whose clock is further off
 
 
 class Finding(NamedTuple):
@@ -38,10 +41,11 @@ class Finding(NamedTuple):
 def doctor(url: str, ttl: timedelta, sqs_queue: str | None, as_json: bool) -> None:
     """Check a store: access, expiry rules and the clock.
 
-    Writes one small object and deletes it; changes no rule. Exits with 1 if a check fails.
+    Writes two small objects and deletes them; changes no rule. Exits with 1 if a check fails.
     """
-    store = options.connect(url, make_folder=True).store
-    findings = [*_access(store, ttl), *_rules(store, ttl), _attempt("clock", lambda: _clock(store))]
+    cc = options.connect(url, make_folder=True, ttl=ttl, lifecycle=False)
+    store = cc.store
+    findings = [*_access(cc), *_rules(store, ttl), _attempt("clock", lambda: _clock(store))]
     if sqs_queue is not None:
         findings.append(_attempt("queue", lambda: _queue(sqs_queue, ttl)))
     failed = [finding for finding in findings if finding.status == FAIL]
@@ -60,10 +64,11 @@ def _attempt(check: str, run: Callable[[], tuple[str, str]], on_error: str = FAI
     try:
         return Finding(check, *run())
     except ClaimCheckError as error:
-        return Finding(check, on_error, explain(error))
+        return Finding(check, on_error, str(error))
 
 
-def _access(store: Store, ttl: timedelta) -> Iterator[Finding]:
+def _access(cc: ClaimCheck) -> Iterator[Finding]:
+    store, ttl = cc.store, cc.ttl
     # Under a name that `sweep` knows, in case the delete is refused.
     key = f"{layout.new_folder(ttl, layout.now() + _PROBE_LIFE)}/{layout.PROBE}"
     content = layout.random_id().encode()
@@ -78,8 +83,7 @@ def _access(store: Store, ttl: timedelta) -> Iterator[Finding]:
         return OK, "the same bytes came back"
 
     def conditional_put() -> tuple[str, str]:
-        if store.create(key, b"second"):
-            raise store.no_conditional_put()
+        steps.run(require_conditional_put(options.context_of(cc)))
         return OK, "a second write was refused, as idempotency keys need"
 
     def delete() -> tuple[str, str]:
@@ -104,30 +108,45 @@ def _access(store: Store, ttl: timedelta) -> Iterator[Finding]:
 
 def _rules(store: Store, ttl: timedelta) -> Iterator[Finding]:
     if not store.has_rules:
-        yield Finding("expiry rule", WARN, no_rules(store))
+        yield _sweeping(store, ttl, "this store has no lifecycle rules")
         return
     try:
-        found = coverage_of(store, ttl)
+        found = Coverage(store, ttl)
+        versioned = found.versioned
     except ClaimCheckError as error:
-        yield Finding("expiry rule", WARN, f"not checked: {explain(error)}")
+        yield _sweeping(store, ttl, "the rules cannot be read")
+        yield Finding("other rules", WARN, f"not checked: {error}")
         return
-    remedy = f"run {apply_command(store, ttl)}"
     if found.expires:
         yield Finding("expiry rule", OK, f"a rule expires {found.folder}")
+    elif found.foreign:
+        yield _sweeping(store, ttl, "no rule is added beside other people's")
     else:
-        yield Finding("expiry rule", WARN, f"no rule expires {found.folder} at its TTL; {remedy}")
-    if found.early:
-        names = ", ".join(quoted(rule.id) for rule in found.early)
-        detail = f"{names} would delete blobs early; narrow it, or use another prefix or bucket"
+        yield _sweeping(store, ttl, "none yet, and if the first upload may not add it")
+    if found.harms:
+        harms = ", ".join(f"{quoted(rule.id)} would {harm}" for rule, harm in found.harms.items())
+        detail = f"{harms} blobs early; narrow it, or use another prefix or bucket"
         yield Finding("other rules", FAIL, detail)
     else:
-        yield Finding("other rules", OK, "none deletes blobs before their ticket expires")
-    if not found.versioned:
+        yield Finding(
+            "other rules", OK, "none deletes or archives blobs before their ticket expires"
+        )
+    if not versioned:
         yield Finding("versioning", OK, "off, or hidden from these credentials")
-    elif found.covered:
-        yield Finding("versioning", OK, "on, and a rule frees old versions")
+    elif found.keeps_versions:
+        detail = f"on, so deleted blobs keep their bytes; run {apply_command(store, ttl)}"
+        yield Finding("versioning", WARN, detail)
     else:
-        yield Finding("versioning", WARN, f"on, so deleted blobs keep their bytes; {remedy}")
+        yield Finding("versioning", OK, "on, and a rule frees old versions")
+
+
+def _sweeping(store: Store, ttl: timedelta, reason: str) -> Finding:
+    """With no rule in place, expiry rests on the producers' listing and deleting."""
+    try:
+        next(store.current_entries(layout.ttl_folder(ttl)), None)
+    except ClaimCheckError as error:
+        return Finding("expiry rule", WARN, f"there is none, and producers cannot sweep: {error}")
+    return Finding("expiry rule", OK, f"{reason}: producers sweep, {duration(GRACE)} after expiry")
 
 
 def _clock(store: Store) -> tuple[str, str]:
@@ -139,7 +158,7 @@ def _clock(store: Store) -> tuple[str, str]:
         return OK, f"within {duration(_NOTABLE_SKEW)} of the store's"
     side = "ahead of" if before > theirs else "behind"
     detail = f"this machine is {duration(skew)} {side} the store; set its clock"
-    return FAIL if skew > _FATAL_SKEW else WARN, detail
+    return FAIL if skew > CLOCK_SLACK else WARN, detail
 
 
 def _queue(queue: str, ttl: timedelta) -> tuple[str, str]:

@@ -3,60 +3,29 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass
 from datetime import timedelta
 
 import click
 
 from .._client import ClaimCheck
 from .._expiry import rules
+from .._expiry.coverage import Coverage
+from .._expiry.keeper import apply_command
 from .._expiry.rules import Rule
 from .._format import layout
-from ..stores import Store
+from .._runtime.steps import run
+from .._upkeep.lifecycle import ensure_rule
 from . import options
-from .output import counted, print_json, print_table
-
-
-@dataclass
-class Coverage:
-    """What a bucket's rules do to the folder of one TTL."""
-
-    folder: str
-    rules: list[Rule]
-    early: list[Rule]
-    versioned: bool
-    expires: bool
-    covered: bool
-    """`expires`, and old versions go too if the bucket keeps any."""
-
-
-def coverage_of(store: Store, ttl: timedelta) -> Coverage:
-    current, versioned = store.read_rules(), store.versioned()
-    found = rules.parse(current.xml if current else None)
-    folder = store.prefix + layout.ttl_folder(ttl)
-    return Coverage(
-        folder=folder,
-        rules=found,
-        early=[rule for rule in found if rule.deletes_early(folder, ttl, layout.now())],
-        versioned=versioned,
-        expires=rules.is_covered(found, folder, ttl, versioned=False),
-        covered=rules.is_covered(found, folder, ttl, versioned),
-    )
-
-
-def apply_command(store: Store, ttl: timedelta) -> str:
-    return f"`claimcheck lifecycle apply {shlex.quote(store.url)} --ttl {layout.whole_days(ttl)}d`"
-
-
-def no_rules(store: Store) -> str:
-    command = f"claimcheck sweep {shlex.quote(store.url)}"
-    return f"this store has no lifecycle rules; run `{command}` by cron"
+from .output import counted, print_json, print_table, printable
 
 
 def _connect(url: str, ttl: timedelta) -> ClaimCheck:
     cc = options.connect(url, ttl=ttl)
     if not cc.store.has_rules:
-        raise click.ClickException(no_rules(cc.store))
+        command = f"claimcheck sweep {shlex.quote(cc.store.url)}"
+        raise click.ClickException(
+            f"this store has no lifecycle rules; producers sweep it, and so does `{command}`"
+        )
     return cc
 
 
@@ -72,40 +41,45 @@ def lifecycle() -> None:
 def show(url: str, ttl: timedelta, as_json: bool) -> None:
     """List the bucket's rules, and what each does to payloads."""
     store = _connect(url, ttl).store
-    found = coverage_of(store, ttl)
+    found = Coverage(store, ttl)
     if as_json:
         listed = [
-            {"id": rule.id, "prefix": rule.prefix, "days": rule.days}
-            | {"date": rule.date and str(rule.date.date()), "effect": _effect(rule, found)}
+            {"id": rule.id, "prefix": rule.prefix, "days": rule.expires.days}
+            | {
+                "date": rule.expires.date and str(rule.expires.date.date()),
+                "effect": _effect(rule, found),
+            }
             for rule in found.rules
         ]
-        facts = {"folder": found.folder, "covered": found.covered, "versioned": found.versioned}
-        print_json(facts | {"deletes_early": bool(found.early), "rules": listed})
+        facts = {"folder": found.folder, "covered": found.complete, "versioned": found.versioned}
+        print_json(facts | {"deletes_early": bool(found.harms), "rules": listed})
         return
     if found.rules:
         rows = [(r.id, r.prefix or "(all)", _expiry(r), _effect(r, found)) for r in found.rules]
         print_table([("rule", "prefix", "deletes", "effect on payloads"), *rows], "<<<<")
-    if found.early:
-        verdict = "is emptied too early; narrow that rule, or use another prefix or bucket"
-    elif found.covered:
+    if found.harms:
+        verdict = "loses blobs too early; narrow that rule, or use another prefix or bucket"
+    elif found.complete:
         verdict = "is covered"
     else:
-        verdict = f"is not covered; run {apply_command(store, ttl)}"
+        verdict = (
+            f"is not covered, so producers sweep it; for a rule, run {apply_command(store, ttl)}"
+        )
     click.echo(f"{found.folder} {verdict}.")
 
 
 def _expiry(rule: Rule) -> str:
-    if rule.days is not None:
-        return f"after {counted(rule.days, 'day')}"
-    return f"from {rule.date.date()}" if rule.date else "-"
+    if rule.expires.days is not None:
+        return f"after {counted(rule.expires.days, 'day')}"
+    return f"from {rule.expires.date.date()}" if rule.expires.date else "-"
 
 
 def _effect(rule: Rule, found: Coverage) -> str:
-    if rule in found.early:
-        return "deletes early"
+    if rule in found.harms:
+        return f"{found.harms[rule]}s early"
     if not rule.enabled:
         return "disabled"
-    if rule.covers(found.folder) and (rule.days or rule.date):
+    if rule.covers(found.folder) and (rule.expires.days or rule.expires.date):
         return "expires"
     if rule.covers(found.folder) and rule.frees_versions:
         return "frees old versions"
@@ -117,9 +91,17 @@ def _effect(rule: Rule, found: Coverage) -> str:
 @options.ttl
 @options.as_json
 def apply(url: str, ttl: timedelta, as_json: bool) -> None:
-    """Add the rule unless one covers the TTL. Other rules stay as they are."""
+    """Add the rule unless one covers the TTL. Other rules are written back as read.
+
+    The old rules go to standard error first. On AWS, this waits a minute for them to settle.
+    """
+
+    def show_old(xml: str) -> None:
+        click.echo(f"The rules so far: {printable(xml)}", err=True)
+
     cc = _connect(url, ttl)
-    added, folder = cc.ensure_lifecycle(), cc.store.prefix + layout.ttl_folder(ttl)
+    added = run(ensure_rule(options.context_of(cc), show_old))
+    folder = cc.store.prefix + layout.ttl_folder(ttl)
     if as_json:
         print_json({"folder": folder, "added": added})
     else:

@@ -4,11 +4,27 @@ from __future__ import annotations
 
 import json
 import os
+import sys
+from typing import IO, Any
 
 import click
 
 from .._limits import Limits
 from ..errors import InvalidTicket
+
+
+class InputFile(click.File):
+    """A binary file, or "-"."""
+
+    def __init__(self) -> None:
+        super().__init__("rb")
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> IO[Any]:
+        if value == "-" and sys.stdin is None:
+            self.fail("standard input is closed; give a file, or pipe one in", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 def read_message(argument: str) -> str:
@@ -18,8 +34,8 @@ def read_message(argument: str) -> str:
         if not argument.lstrip().startswith(("{", "[", '"')):
             raise click.BadParameter("there is no such file; give a file, the ticket's text, or -")
         return _body(argument)
-    with click.open_file(argument, "rb") as file:
-        data = file.read(limits.max_message_bytes + 1)
+    file = InputFile().convert(argument, None, click.get_current_context())
+    data = file.read(limits.max_message_bytes + 1)
     if len(data) > limits.max_message_bytes:
         raise limits.exceeded("max_message_bytes", "the size of the message")
     return _body(data.decode("utf-8-sig", "surrogateescape"))

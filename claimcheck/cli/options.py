@@ -9,16 +9,17 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 import click
 
 from .._client import ClaimCheck
 from .._format import layout
 from .._format.encryption import Encryption
+from .._transfer.context import Context
 from ..errors import quoted
+from ..stores import folder_of
 from . import jsonin
-from .messages import read_message
+from .messages import InputFile, read_message
 
 F = TypeVar("F", bound=Callable[..., Any])
 COUNT = click.IntRange(min=1)
@@ -75,7 +76,7 @@ ttl = click.option(
 )
 key_file = click.option(
     "--key-file",
-    type=click.File("rb"),
+    type=InputFile(),
     envvar="CLAIMCHECK_KEY_FILE",
     show_envvar=True,
     help="Encryption keys, one ID=BASE64 a line; the first writes. Or set CLAIMCHECK_KEYS.",
@@ -91,7 +92,9 @@ _budget = click.option(
     help="The most that a ticket may take.",
 )
 _lifecycle = click.option(
-    "--lifecycle/--no-lifecycle", default=True, help="Add the bucket's rule if it is missing."
+    "--lifecycle/--no-lifecycle",
+    default=True,
+    help="Expire blobs, by a bucket rule or by sweeping.",
 )
 
 
@@ -119,12 +122,17 @@ def connect(
         raise click.UsageError(str(error)) from None
 
 
+def context_of(cc: ClaimCheck) -> Context:
+    """For the commands that do more than the library's public calls."""
+    return cc._context
+
+
 def _check_store(url: str, make_folder: bool) -> None:
     """Opening a mistyped folder would make it, and a cron job would sweep that for ever."""
     if url.strip().lower().startswith("memory:"):
         raise ValueError("a memory store ends with the command; use a folder or a bucket")
-    folder = unquote(urlsplit(url).path) if url.startswith("file://") else url
-    if not make_folder and ":/" not in folder and not Path(folder).expanduser().is_dir():
+    folder = folder_of(url)
+    if not make_folder and folder is not None and not Path(folder).expanduser().is_dir():
         raise ValueError(f"there is no folder {quoted(folder)}; correct the store's path or URL")
 
 

@@ -13,22 +13,6 @@ import click
 
 from .._format import layout
 
-# The library's remedies name its arguments.
-_OPTION_FOR = {
-    "`ttl`": "--ttl",
-    "`max_message_bytes`": "--max-message-bytes",
-    "`encryption`": "--key-file or CLAIMCHECK_KEYS",
-    "allow_plain=True to Encryption": "--allow-plain",
-}
-
-
-def explain(error: Exception) -> str:
-    """A library error in the command line's terms."""
-    message = str(error)
-    for argument, option in _OPTION_FOR.items():
-        message = message.replace(argument, option)
-    return message
-
 
 def printable(text: str) -> str:
     """One line that cannot steer a terminal."""

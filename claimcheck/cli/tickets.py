@@ -11,7 +11,7 @@ from .._format import layout
 from .._format.ticket import Ticket
 from ..errors import ClaimCheckError
 from . import options
-from .output import counted, duration, explain, print_json, print_table, size, timestamp
+from .output import counted, duration, print_json, print_table, size, timestamp
 
 _FIELDS = (
     *("id", "kind", "header", "count", "raw_bytes", "stored_bytes"),
@@ -52,7 +52,7 @@ def _facts(ticket: Ticket, problem: ClaimCheckError | None) -> dict[str, Any]:
         "expired": ticket.expires <= layout.now(),
         "key_id": ticket.encryption and ticket.encryption.key_id,
         "complete": problem is None,
-        "error": problem and {"type": type(problem).__name__, "message": explain(problem)},
+        "error": problem and {"type": type(problem).__name__, "message": str(problem)},
     }
 
 

@@ -16,8 +16,10 @@ import click
 from .._client import ClaimCheck
 from .._format.messages import Pointer, classify
 from .._format.ticket import Ticket
+from ..errors import quoted
 from . import jsonin, options
 from .jsonout import json_lines
+from .messages import InputFile
 from .output import progress
 
 _FORMATS = {".jsonl": "lines", ".ndjson": "lines", ".json": "array"}
@@ -41,7 +43,7 @@ class _Metered(io.RawIOBase):
 
 @click.command()
 @options.store
-@click.argument("file", type=click.File("rb"))
+@click.argument("file", type=InputFile())
 @click.option("--raw", is_flag=True, help="Store any file as one body, byte for byte.")
 @click.option(
     "--format",
@@ -110,6 +112,14 @@ def cat(url: str, message: str, **settings: Any) -> None:
     cc = options.connect(url, **settings)
     found = classify(message, cc.limits)
     ticket = None if isinstance(found, Pointer) else cc.ticket(message)
+    sealed, has_keys = ticket and ticket.encryption, options.context_of(cc).encryption is not None
+    if sealed and not has_keys:
+        raise click.ClickException(
+            f"the payload is encrypted with the key {quoted(sealed.key_id)};"
+            " give it in --key-file or CLAIMCHECK_KEYS"
+        )
+    if has_keys and not (sealed or settings["allow_plain"]):
+        raise click.ClickException("the payload is not encrypted; pass --allow-plain to read it")
     with (
         suppress(BrokenPipeError),
         # Under PYTHONUNBUFFERED, sys.stdout.buffer may take only part of a write.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from urllib.parse import unquote, urlsplit
+from pathlib import PurePath
+from urllib.parse import unquote
 
 from ..errors import quoted
 from ._base import Entry, Receipt, Store
@@ -12,6 +13,7 @@ from ._folder import FolderStore
 from ._memory import MemoryStore
 from ._minio import MinioStore
 from ._obstore import ObstoreStore
+from ._remote import split_url
 from ._s3 import S3Store
 
 __all__ = [
@@ -26,25 +28,57 @@ __all__ = [
     "open_store",
 ]
 
+_URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]+://")
+_MEANT_AS_URL = re.compile(
+    r"""^\s*(?:
+        $ | ["'`<\u2018\u201c] | \$[{(A-Z]           # blank, quoted, or a variable left unexpanded
+      | [a-z][a-z0-9+.-]+:                          # an ARN, or a scheme without its slashes
+      | (?:s3a?|gc?s|az|abfss?|https?|file|memory)// # or without its colon
+      | [^/]*\.(?:amazonaws\.com|googleapis\.com|core\.windows\.net)(?:/|$)
+    ) | [a-z0-9]{2}:[/\\]                            # a URL that has been through a path
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
 
 def open_store(location: str | os.PathLike[str]) -> Store:
-    """The store at a URL or in a folder."""
-    if not isinstance(location, str | os.PathLike) or location == "":
-        raise ValueError("store must be a Store, a URL such as s3://bucket/prefix, or a folder")
-    if not isinstance(location, str) or not re.match(r"\s*[A-Za-z][A-Za-z0-9+.-]+:/", location):
-        return FolderStore(location)
-    scheme, separator, rest = location.strip().partition("://")
-    bucket, _, prefix = rest.partition("/")
-    match scheme.lower():
-        case "s3":
+    """The store at an s3://, gs://, az://, memory:// or file:/// URL, or in a folder.
+
+    A missing folder is made. Raises `ValueError` for any other URL, and for a path that looks
+    like a damaged one; `FolderStore(path)` takes any path.
+    """
+    folder = folder_of(location)
+    if folder is not None:
+        return FolderStore(folder)
+    url = str(location)
+    match split_url(url):
+        case "s3", bucket, prefix:
             return S3Store(bucket, prefix)
-        case "gs" | "az":
-            return ObstoreStore(location.strip())
-        case "memory":
+        case "gs" | "az", _, _:
+            return ObstoreStore(url)
+        case "memory", _, _:
             return MemoryStore()
-        case "file" if bucket in ("", "localhost"):
-            return FolderStore(unquote(urlsplit(location).path))
     raise ValueError(
-        f"cannot use a store URL that starts with {quoted(scheme.split(':')[0] + separator)};"
+        f"cannot use a store URL that starts with {quoted(url.strip().split(':')[0] + '://')};"
         " use s3://, gs://, az://, memory://, file:/// or a folder"
     )
+
+
+def folder_of(location: str | os.PathLike[str]) -> str | None:
+    """The local path that `location` names; None if it is the URL of something else."""
+    if not isinstance(location, str | os.PathLike):
+        raise ValueError("store must be a Store, a URL such as s3://bucket/prefix, or a folder")
+    if isinstance(location, str) and _URL.match(location):
+        scheme, host, path = split_url(location)
+        return unquote("/" + path) if scheme == "file" and host in ("", "localhost") else None
+    # A cloud path object is looked at first, since its `__fspath__` downloads.
+    absolute = isinstance(location, PurePath) and location.is_absolute()
+    uri = location.as_uri() if absolute else str(location)  # type: ignore[union-attr]
+    if (_URL.match(uri) and not uri.startswith("file:")) or _MEANT_AS_URL.search(
+        os.fspath(location)
+    ):
+        raise ValueError(
+            "the store looks like a damaged URL, not like a folder; give the URL as a plain str,"
+            " such as s3://bucket/prefix, without quotes or Path(), or a folder as file:///path"
+        )
+    return os.fspath(location)

@@ -16,7 +16,15 @@ request_deadline: ContextVar[float] = ContextVar("request_deadline", default=mat
 """The `time.monotonic()` after which nobody waits for the running call."""
 
 
+DELETES_PER_REQUEST = 1000
+SHORT_LISTING = 250
+ARCHIVE_CLASSES = {"GLACIER", "DEEP_ARCHIVE", "ARCHIVE", "COLDARCHIVE", "DEEPCOLDARCHIVE"}
+"""Storage classes, of AWS and its look-alikes, that need a restore before each read."""
+
+
 class Entry(NamedTuple):
+    """A listed object. `size` is in bytes, and `modified` is by the store's clock, with a zone."""
+
     key: str
     size: int
     modified: datetime
@@ -24,24 +32,33 @@ class Entry(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """What a store says about a write, where it says anything."""
+    """What a store says about a write, where it says anything. `Receipt()` will do."""
 
     now: datetime | None = None
+    """The store's time."""
     expires: datetime | None = None
+    """When a lifecycle rule will delete the object."""
     rule: str = ""
     """The ID of the lifecycle rule behind `expires`."""
     versioned: bool = False
 
 
-class Rules(NamedTuple):
+class Lifecycle(NamedTuple):
     """A bucket's lifecycle configuration, as the server wrote it."""
 
     xml: bytes
     transition_minimum: str | None = None
+    lags: bool = False
+    """Whether the server goes on serving old rules for a while after a change, as AWS does."""
 
 
 class Store(ABC):
-    """Keys are relative to the store's root."""
+    """Where blobs live. To write your own, set `url` and define the six abstract methods.
+
+    Methods block, are called from many threads, and take keys relative to the store's root.
+    They raise `self.missing(key)` only for an object that is surely absent, `StoreUnavailable`
+    for what a retry may cure, and `StoreMisconfigured` for the rest.
+    """
 
     url: str
     """Names the store in tickets and errors, so it holds no secret."""
@@ -67,6 +84,7 @@ class Store(ABC):
         """The object's size, without downloading it."""
 
     def copy(self, source: str, target: str) -> Receipt:
+        """Copy an object. Override this where the store can do it without a download."""
         return self.put(target, self.get(source, self.size(source)))
 
     @abstractmethod
@@ -81,6 +99,10 @@ class Store(ABC):
     def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
         """All under `folder` (which ends in "/") with a key past `after`, lazily, in key order."""
 
+    def current_entries(self, folder: str, after: str = "") -> Iterator[Entry]:
+        """Like `entries`, without old versions and delete markers."""
+        return self.entries(folder, after)
+
     @abstractmethod
     def folders(self) -> list[str]:
         """The top-level folders that start with "claims-", each ending in "/"."""
@@ -90,22 +112,26 @@ class Store(ABC):
         return layout.now()
 
     def versioned(self) -> bool:
+        """Whether the store is known to keep old versions of what is deleted."""
         return False
 
-    def read_rules(self) -> Rules | None:
+    def read_rules(self) -> Lifecycle | None:
         """None if the bucket has no lifecycle rules. Only called if `has_rules`."""
         raise NotImplementedError
 
-    def write_rules(self, rules: Rules) -> None:
+    def write_rules(self, rules: Lifecycle | None) -> None:
+        """Replace all of the bucket's rules; None removes them. Only called if `has_rules`."""
         raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Release what the store itself opened."""
 
     def missing(self, key: str) -> PayloadMissing:
+        """The error to raise for an absent key."""
         return PayloadMissing(f"{key} is not in {self.url}")
 
     def no_conditional_put(self) -> StoreMisconfigured:
+        """The error to raise if `create` cannot keep its promise."""
         return StoreMisconfigured(
             f"{self.url} cannot do conditional puts, which idempotency keys need;"
             " use another store, or send without a key"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 import re
 from abc import abstractmethod
@@ -12,14 +14,14 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
-from ._base import Entry, Receipt, Rules, clean_prefix
+from ._base import ARCHIVE_CLASSES, SHORT_LISTING, Entry, Lifecycle, Receipt, clean_prefix
 from ._remote import CONDITIONAL_WRITE, Refused, RemoteStore, clean_bucket
 
-TRANSITION_MINIMUM = "x-amz-transition-default-minimum-object-size"
+_TRANSITION_MINIMUM = "x-amz-transition-default-minimum-object-size"
 _process_of: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
 
-class Page(NamedTuple):
+class Listed(NamedTuple):
     """One reply to a listing, with full keys."""
 
     entries: list[Entry]
@@ -30,7 +32,9 @@ class BucketStore(RemoteStore):
     has_rules = True
     bucket: str
 
-    def __init__(self, bucket: str, prefix: str) -> None:
+    def __init__(self, bucket: str, prefix: str, storage_class: str) -> None:
+        if storage_class.upper() in ARCHIVE_CLASSES:
+            raise ValueError(f"blobs in {storage_class} cannot be read; use another storage class")
         self.bucket = clean_bucket(bucket)
         self.prefix = clean_prefix(prefix)
         self.url = f"s3://{bucket}/{self.prefix}".rstrip("/")
@@ -40,14 +44,21 @@ class BucketStore(RemoteStore):
     def _put(self, key: str, data: bytes, only_new: bool) -> Mapping[str, str]: ...
 
     @abstractmethod
-    def _pages(self, prefix: str, after: str, delimiter: str, versions: bool) -> Iterator[Page]: ...
+    def _list(
+        self, prefix: str, after: str, delimiter: str, versions: bool, most: int
+    ) -> Iterator[Listed]:
+        """One request for each `most` keys."""
 
     @abstractmethod
     def _delete(self, objects: list[tuple[str, str | None]]) -> list[tuple[str, str]]:
         """Returns the full key and the error code of each failure."""
 
     @abstractmethod
-    def _read_rules(self) -> Rules: ...
+    def _read_rules(self) -> tuple[bytes, Mapping[str, str]]:
+        """The reply's body and headers."""
+
+    @abstractmethod
+    def _write_rules(self, xml: bytes | None, headers: dict[str, str]) -> None: ...
 
     @abstractmethod
     def _versioning(self) -> str | None: ...
@@ -82,24 +93,31 @@ class BucketStore(RemoteStore):
             if code not in ("NoSuchKey", "NoSuchVersion")
         }
 
-    def _listing(self, prefix: str, after: str = "", delimiter: str = "") -> Iterator[Page]:
-        versions = self.versioned()
+    def _listing(
+        self, prefix: str, after: str, delimiter: str, versions: bool, most: int = 1000
+    ) -> Iterator[Listed]:
+        start = self.prefix + after if after and self.lists_in_order else ""
         with self._translating("a listing"):
             try:
-                yield from self._pages(self.prefix + prefix, after, delimiter, versions)
+                yield from self._list(self.prefix + prefix, start, delimiter, versions, most)
             except (KeyError, ValueError) as error:  # the reply lacks a part
                 raise self._unreachable(error) from error
 
-    def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
-        start = self.prefix + after if after and self.lists_in_order else ""
-        for page in self._listing(folder, start):
-            # Both SDKs list a page's delete markers apart from its versions.
-            for entry in sorted(page.entries, key=lambda entry: entry.key):
+    def _entries(self, replies: Iterator[Listed]) -> Iterator[Entry]:
+        for reply in replies:
+            # Both SDKs list a reply's delete markers apart from its versions.
+            for entry in sorted(reply.entries, key=lambda entry: entry.key):
                 yield entry._replace(key=entry.key.removeprefix(self.prefix))
 
+    def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
+        yield from self._entries(self._listing(folder, after, "", self.versioned()))
+
+    def current_entries(self, folder: str, after: str = "") -> Iterator[Entry]:
+        return self._entries(self._listing(folder, after, "", False, SHORT_LISTING))
+
     def folders(self) -> list[str]:
-        pages = self._listing("claims-" if self.lists_in_order else "", delimiter="/")
-        names = {name.removeprefix(self.prefix) for page in pages for name in page.folders}
+        replies = self._listing("claims-" if self.lists_in_order else "", "", "/", self.versioned())
+        names = {name.removeprefix(self.prefix) for reply in replies for name in reply.folders}
         return sorted(name for name in names if name.startswith("claims-"))
 
     def versioned(self) -> bool:
@@ -107,10 +125,19 @@ class BucketStore(RemoteStore):
             return self._versioning() in ("Enabled", "Suspended")
         return False
 
-    def read_rules(self) -> Rules | None:
+    def read_rules(self) -> Lifecycle | None:
         with self._translating("a read of its rules", expect=["NoSuchLifecycleConfiguration"]):
-            return self._read_rules()
+            xml, headers = self._read_rules()
+            on_aws = headers.get("server") == "AmazonS3"
+            return Lifecycle(xml, headers.get(_TRANSITION_MINIMUM), lags=on_aws)
         return None
+
+    def write_rules(self, rules: Lifecycle | None) -> None:
+        headers = content_md5(rules.xml) if rules else {}
+        if rules and rules.transition_minimum:
+            headers[_TRANSITION_MINIMUM] = rules.transition_minimum
+        with self._translating("a write of its rules"):
+            self._write_rules(rules.xml if rules else None, headers)
 
 
 def after_fork(client: Any, drop_connections: Callable[[], None]) -> None:
@@ -121,6 +148,12 @@ def after_fork(client: Any, drop_connections: Callable[[], None]) -> None:
     if _process_of.get(client) != os.getpid():
         drop_connections()
         _process_of[client] = os.getpid()
+
+
+def content_md5(body: bytes) -> dict[str, str]:
+    """Many look-alikes insist on this header for rules and bulk deletes."""
+    digest = hashlib.md5(body, usedforsecurity=False).digest()
+    return {"Content-MD5": base64.b64encode(digest).decode()}
 
 
 def byte_range(most: int, start: int) -> str:

@@ -12,10 +12,12 @@ from pathlib import Path
 from ..errors import StoreMisconfigured, StoreUnavailable, quoted
 from ._base import Entry, Receipt, Store
 
-_NEEDS_MENDING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR}
+_NEEDS_FIXING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR}
 
 
 class FolderStore(Store):
+    """The files under `path`, which is made if missing, or `StoreMisconfigured` is raised."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.root = Path(path).expanduser().resolve()
         self.url = self.root.as_uri()
@@ -30,7 +32,7 @@ class FolderStore(Store):
             if key is not None and error.errno == errno.ENOENT and self.root.is_dir():
                 raise self.missing(key) from None
             problem = f"{self.url}: {error.strerror}"
-            if error.errno in _NEEDS_MENDING:
+            if error.errno in _NEEDS_FIXING:
                 raise StoreMisconfigured(f"{problem}; check the path and its owner") from error
             raise StoreUnavailable(f"{problem}; check the disk, then try again") from error
 

@@ -10,6 +10,8 @@ from ._base import Entry, Receipt, Store
 
 
 class MemoryStore(Store):
+    """A new, empty store in this process, for tests. Only `sweep` expires its blobs."""
+
     def __init__(self) -> None:
         self.url = f"memory://{layout.random_id()[:8]}"
         self._objects: dict[str, tuple[bytes, datetime]] = {}

@@ -1,14 +1,14 @@
 """S3 and its look-alikes, through the caller's minio client.
 
 minio's public calls have no conditional put, split large puts, lose parts of lifecycle rules
-and hide where a listing's pages end, so requests go through its `_execute`.
+and hide where a listing's replies end. So requests go through its private `_execute`, on its
+private `_http`. Only `MinioStore._execute` touches them, a test pins what it relies on, and
+pyproject.toml bounds the version.
 """
 
 from __future__ import annotations
 
-import base64
 import copy
-import hashlib
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -17,12 +17,15 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import ParseError, fromstring
+from xml.sax.saxutils import escape
 
-from ._base import Entry, Receipt, Rules, request_deadline
-from ._bucket import TRANSITION_MINIMUM, BucketStore, Page, after_fork, byte_range, receipt
+from ..errors import StoreMisconfigured
+from ._base import Entry, Receipt, request_deadline
+from ._bucket import BucketStore, Listed, after_fork, byte_range, content_md5, receipt
 from ._remote import Refused, read_body
 
 _CUSTOMER_KEY = "x-amz-server-side-encryption-customer-"
+_ON_EVERY_CALL = ("x-amz-request-payer", "x-amz-expected-bucket-owner")
 
 
 class _WithinDeadline:
@@ -45,44 +48,51 @@ class _WithinDeadline:
         return self._connections.urlopen(method, url, **options)
 
     def clear(self) -> None:
-        """minio calls this when the twin is dropped."""
+        """minio calls this when a copy of its client is dropped."""
 
 
 class MinioStore(BucketStore):
-    """`headers` go on every object written, such as {"x-amz-storage-class": "STANDARD_IA"}."""
+    """The keys under `prefix` in an S3 bucket, through your own `minio.Minio` client.
+
+    `headers` go on every object written, such as {"x-amz-storage-class": "STANDARD_IA"}.
+    Raises `ValueError` for a bad name or storage class.
+    """
 
     def __init__(
         self, client: Any, bucket: str, prefix: str = "", headers: Mapping[str, str] | None = None
     ) -> None:
-        super().__init__(bucket, prefix)
-        self._client = client
+        self.client = client
         self._writing = {name.lower(): value for name, value in (headers or {}).items()}
+        super().__init__(bucket, prefix, self._writing.get("x-amz-storage-class", ""))
+        self._common = {k: v for k, v in self._writing.items() if k in _ON_EVERY_CALL}
         self._reading = {k: v for k, v in self._writing.items() if k.startswith(_CUSTOMER_KEY)}
-
-    @property
-    def client(self) -> Any:
-        """A twin of the caller's client, on the same connections."""
-        after_fork(self._client, self._client._http.clear)
-        twin = copy.copy(self._client)
-        twin._http = _WithinDeadline(self._client._http)
-        return twin
 
     def _execute(
         self, method: str, key: str | None, headers: Mapping[str, str], **more: Any
     ) -> Any:
+        after_fork(self.client, self.client._http.clear)
+        client = copy.copy(self.client)  # the caller's own keeps its timeouts
+        client._http = _WithinDeadline(self.client._http)
         name = None if key is None else self.prefix + key
-        return self.client._execute(method, self.bucket, name, headers=dict(headers), **more)
+        return client._execute(
+            method, self.bucket, name, headers={**self._common, **headers}, **more
+        )
 
     def _explain(self, error: Exception) -> Exception:
         from minio.error import InvalidResponseError, S3Error, ServerError
         from urllib3.exceptions import HTTPError
 
         if isinstance(error, S3Error):
+            if error.code == "AccessDenied" and "?location" in (error.response.url or ""):
+                return StoreMisconfigured(
+                    f"minio may not look up the region of {self.url};"
+                    " give its client a `region`, or allow s3:GetBucketLocation"
+                )
             return Refused(error.response.status, str(error.code))
         if isinstance(error, ServerError):
             return Refused(error.status_code, "")
         if isinstance(error, InvalidResponseError):
-            return Refused(error._code, "")
+            return Refused(error._code, "")  # it has no public status
         if isinstance(error, HTTPError | OSError | ParseError | UnicodeDecodeError):
             return self._unreachable(error)
         if isinstance(error, ValueError):  # from its credential providers and argument checks
@@ -123,25 +133,36 @@ class MinioStore(BucketStore):
             return receipt(reply.headers)
 
     def _delete(self, objects: list[tuple[str, str | None]]) -> list[tuple[str, str]]:
-        from minio.deleteobjects import DeleteObject
+        named = "".join(
+            f"<Object><Key>{escape(key)}</Key>"
+            + (f"<VersionId>{escape(version)}</VersionId>" if version else "")
+            + "</Object>"
+            for key, version in objects
+        )
+        body = f"<Delete><Quiet>true</Quiet>{named}</Delete>".encode()
+        reply = self._execute(
+            "POST", None, content_md5(body), body=body, query_params={"delete": ""}
+        )
+        result = fromstring(reply.data)
+        errors = [result] if result.tag.endswith("Error") else result.findall("{*}Error")
+        return [(error.findtext("{*}Key", ""), error.findtext("{*}Code", "")) for error in errors]
 
-        named = [DeleteObject(key, version) for key, version in objects]
-        return [(e.name or "", e.code) for e in self.client.remove_objects(self.bucket, named)]
-
-    def _pages(self, prefix: str, after: str, delimiter: str, versions: bool) -> Iterator[Page]:
+    def _list(
+        self, prefix: str, after: str, delimiter: str, versions: bool, most: int
+    ) -> Iterator[Listed]:
         from minio.datatypes import parse_list_objects
 
         fixed = {"versions": ""} if versions else {"list-type": "2"}
-        fixed |= {"prefix": prefix, "encoding-type": "url"}
-        place: dict[str, str | None] = {"key-marker" if versions else "start-after": after}
+        fixed |= {"prefix": prefix, "encoding-type": "url", "max-keys": str(most)}
+        cursor: dict[str, str | None] = {"key-marker" if versions else "start-after": after}
         more = True
         while more:
-            query = fixed | {k: v for k, v in (place | {"delimiter": delimiter}).items() if v}
+            query = fixed | {k: v for k, v in (cursor | {"delimiter": delimiter}).items() if v}
             reply = self._execute("GET", None, {}, query_params=query)
             found, more, marker, version = parse_list_objects(reply)
-            yield _page(found)
-            place = {"key-marker" if versions else "continuation-token": marker}
-            place["version-id-marker"] = version
+            yield _listed(found)
+            cursor = {"key-marker" if versions else "continuation-token": marker}
+            cursor["version-id-marker"] = version
 
     def now(self) -> datetime:
         query = {"list-type": "2", "max-keys": "1", "prefix": self.prefix}
@@ -153,22 +174,18 @@ class MinioStore(BucketStore):
         reply = self._execute("GET", None, {}, query_params={"versioning": ""})
         return fromstring(reply.data).findtext("{*}Status")
 
-    def _read_rules(self) -> Rules:
+    def _read_rules(self) -> tuple[bytes, Mapping[str, str]]:
         reply = self._execute("GET", None, {}, query_params={"lifecycle": ""})
-        return Rules(reply.data, reply.headers.get(TRANSITION_MINIMUM))
+        return reply.data, reply.headers
 
-    def write_rules(self, rules: Rules) -> None:
-        digest = hashlib.md5(rules.xml, usedforsecurity=False).digest()
-        headers = {"Content-MD5": base64.b64encode(digest).decode()}
-        if rules.transition_minimum:
-            headers[TRANSITION_MINIMUM] = rules.transition_minimum
-        with self._translating("a write of its rules"):
-            self._execute("PUT", None, headers, body=rules.xml, query_params={"lifecycle": ""})
+    def _write_rules(self, xml: bytes | None, headers: dict[str, str]) -> None:
+        method = "DELETE" if xml is None else "PUT"
+        self._execute(method, None, headers, body=xml, query_params={"lifecycle": ""})
 
 
-def _page(found: list[Any]) -> Page:
+def _listed(found: list[Any]) -> Listed:
     """Only a common prefix has no time; `is_dir` holds for an object named like a folder too."""
-    return Page(
+    return Listed(
         [
             Entry(each.object_name, each.size or 0, each.last_modified, each.version_id)
             for each in found

@@ -1,20 +1,20 @@
-"""Google Cloud Storage, Azure Blob Storage and S3, through obstore. Expiry is left to `sweep`."""
+"""Google Cloud Storage, Azure Blob Storage and S3, through obstore."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from .._format import layout as layout
 from .._runtime.pool import Lane, Pool
-from ..errors import StoreMisconfigured, needs_extra
+from ..errors import ClaimCheckError, StoreMisconfigured, needs_extra
+from . import _obstore_errors as error_text
 from ._base import Entry, Receipt, clean_prefix
-from ._remote import CONDITIONAL_WRITE, Refused, RemoteStore, clean_bucket, read_body
+from ._remote import CONDITIONAL_WRITE, Refused, RemoteStore, clean_bucket, read_body, split_url
 
 _KINDS = {"gs": "GCSStore", "az": "AzureStore", "s3": "S3Store"}
 _SINGLE_DELETE_SECONDS = 60.0
@@ -23,9 +23,11 @@ _first_process: int | None = None
 
 
 class ObstoreStore(RemoteStore):
-    """`store` is a URL, with `options` for obstore's constructor, or one of its stores.
+    """Azure Blob Storage, Google Cloud Storage or S3, through obstore.
 
-    `attributes` and `tags` go on every object written.
+    `store` is an az://, gs:// or s3:// URL, with `options` for obstore's constructor, or one of
+    its stores. `attributes` and `tags` go on every object written. Raises `ValueError` for any
+    other `store`, and `StoreMisconfigured` for options that obstore refuses.
     """
 
     def __init__(
@@ -41,8 +43,7 @@ class ObstoreStore(RemoteStore):
 
         kinds = {scheme: getattr(obstore.store, name) for scheme, name in _KINDS.items()}
         if isinstance(store, str):
-            scheme, _, rest = store.partition("://")
-            scheme, (bucket, _, prefix) = scheme.lower(), rest.partition("/")
+            scheme, bucket, prefix = split_url(store)
         else:
             scheme = next((s for s, kind in kinds.items() if isinstance(store, kind)), "")
         if scheme not in kinds or (options and not isinstance(store, str)):
@@ -80,12 +81,10 @@ class ObstoreStore(RemoteStore):
             try:
                 yield
             except Exception as error:
-                # obstore's messages quote the request's URL, and with it any SAS token.
-                error.args = (re.sub(r"\?\S*=\S*", "?...", str(error)),)
+                error_text.remove_tokens(error)
                 raise
 
     def _explain(self, error: Exception) -> Exception:
-        """obstore tells the status and the service's code only in its message."""
         from obstore.exceptions import BaseError, GenericError, InvalidPathError
 
         if not isinstance(error, BaseError | OSError | ValueError):
@@ -95,14 +94,10 @@ class ObstoreStore(RemoteStore):
                 f"obstore cannot list {self.url}: a key there has an empty part or a control"
                 " character; remove that object"
             )
-        text = str(error).partition("Debug source:")[0]
-        status = re.search(r"(?:status code: |\(code: )(\d{3})\b", text)
-        code = re.search(r"(?:<Code>|\(code: )([A-Za-z][\w.]*)", text)
-        if status or code:
-            reply = Refused(int(status[1]) if status else 200, code[1] if code else "")
-            if "token request" not in text or reply.status >= 500:
+        if reply := error_text.reply_in(error):
+            if reply.status >= 500 or not error_text.concerns_credentials(error):
                 return reply
-        elif isinstance(error, GenericError) and "builder error" not in text:
+        elif isinstance(error, GenericError) and not error_text.concerns_settings(error):
             return self._unreachable(error)
         return self._unusable("obstore", error)
 
@@ -128,8 +123,19 @@ class ObstoreStore(RemoteStore):
         return int(self._store.head(key)["size"])
 
     def delete(self, keys: Sequence[str]) -> dict[str, str]:
-        if not keys or self._delete(*keys) is None:
-            return {}
+        failed = self._delete_each(keys) if keys and self._delete(*keys) else {}
+        if self.url.startswith("az:"):
+            self._delete_directories({key.rpartition("/")[0] for key in keys})
+        return failed
+
+    def _delete_directories(self, names: set[str]) -> None:
+        """A hierarchical namespace keeps them when empty, and refuses to delete any other."""
+        ours = sorted(filter(layout.FOLDER.fullmatch, names))
+        with suppress(ClaimCheckError):
+            if ours and not ((reply := self._delete(ours[0])) and reply.status == 404):
+                self._delete_each(ours[1:])  # else the namespace is flat
+
+    def _delete_each(self, keys: Sequence[str]) -> dict[str, str]:
         # A bulk delete stops at its first failure, and to Azure and Google an absent key is one.
         lane = Lane(Pool(concurrency=8))
         try:
@@ -146,10 +152,10 @@ class ObstoreStore(RemoteStore):
             try:
                 self._store.delete(list(keys))
             except Exception as error:
-                reply, text = self._explain(error), str(error)
-                if re.search("container does not exist|<Code>NoSuchBucket<", text):
+                reply = self._explain(error)
+                if error_text.names_absent_bucket(error):
                     raise Refused(404, "NoSuchBucket") from error
-                one_key = re.search("failed for key|performing DELETE", text)
+                one_key = error_text.concerns_one_key(error)
                 if not (one_key and isinstance(reply, Refused) and reply.status < 429):
                     raise
                 return reply
@@ -157,8 +163,8 @@ class ObstoreStore(RemoteStore):
 
     def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
         with self._translating("a listing"):
-            for page in self._store.list(folder, offset=after or None, chunk_size=1000):
-                for found in page:
+            for chunk in self._store.list(folder, offset=after or None, chunk_size=1000):
+                for found in chunk:
                     if found["path"] > after:  # Azurite ignores the offset
                         yield Entry(found["path"], found["size"], found["last_modified"])
 

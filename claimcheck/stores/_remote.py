@@ -26,6 +26,7 @@ _REMEDIES = {
     "ExpiredToken": "renew the credentials",
     "RequestTimeTooSkewed": "set this machine's clock",
     "InvalidObjectState": "restore the object, and keep archive rules away from this folder",
+    "SecondLevelDomainForbidden": "set the client's S3 option `addressing_style` to 'virtual'",
     "QuotaExceeded": "free some space, or raise the quota",
 }
 _CHECK_ACCESS = (
@@ -106,6 +107,17 @@ def clean_bucket(bucket: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,255}|arn:[A-Za-z0-9._:/-]+", bucket):
         raise ValueError("a bucket name holds only letters, digits, dots, dashes and underscores")
     return bucket
+
+
+def split_url(url: str) -> tuple[str, str, str]:
+    """The scheme, the bucket and the prefix."""
+    if "?" in url:  # it may hold a token, so it is not quoted
+        raise ValueError(
+            "a store URL takes no query ('?'); give such settings to the store's class"
+        )
+    scheme, _, rest = url.strip().partition("://")
+    bucket, _, prefix = rest.partition("/")
+    return scheme.lower(), bucket, prefix
 
 
 def read_body(read_some: Callable[[int], bytes], most: int) -> bytes:

@@ -1,18 +1,21 @@
-"""S3 and its look-alikes, through boto3."""
+"""S3 and its look-alikes, through boto3.
+
+What boto3's arguments cannot say is done through its events. The client gets one handler for
+that, which acts only inside our own calls, so the caller's requests stay as they were.
+"""
 
 from __future__ import annotations
 
 import base64
-import copy
-import hashlib
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
-from functools import partial
 from typing import Any
 
-from ._base import Entry, Receipt, Rules
-from ._bucket import TRANSITION_MINIMUM, BucketStore, Page, after_fork, byte_range, receipt
+from ._base import Entry, Receipt
+from ._bucket import BucketStore, Listed, after_fork, byte_range, content_md5, receipt
 from ._remote import Refused, read_body
 
 _CUSTOMER_KEY = ("SSECustomerAlgorithm", "SSECustomerKey", "SSECustomerKeyMD5")
@@ -21,28 +24,37 @@ _SENT_UNASKED = 1 << 20
 _OURS = {"Bucket", "Key", "Body", "IfNoneMatch", "IfMatch", "ContentLength", "ContentMD5"}
 
 
-class _OneMoreHandler:
-    """Stands in for a client's event emitter, which is slow to copy."""
+_Edit = Callable[[dict[str, Any]], object]
+_editing: ContextVar[tuple[str, _Edit] | None] = ContextVar("editing", default=None)
 
-    def __init__(self, events: Any, name: str, handler: Callable[..., None]) -> None:
-        self._name, self._handler = name, handler
-        self.emit = partial(self._emit, events.emit)
-        self.emit_until_response = partial(self._emit, events.emit_until_response)
 
-    def _emit(self, emit: Callable[..., Any], name: str, /, **details: Any) -> Any:
-        responses = emit(name, **details)
-        if name == self._name:
-            self._handler(**details)
-        return responses
+@contextmanager
+def _on(event: str, edit: _Edit) -> Iterator[None]:
+    """Within the block, `edit` gets the request of a before-call, or the reply before a parse."""
+    token = _editing.set((event, edit))
+    try:
+        yield
+    finally:
+        _editing.reset(token)
+
+
+def _handle(event_name: str, params: Any = None, response_dict: Any = None, **_: Any) -> None:
+    if (editing := _editing.get()) and editing[0] == event_name:
+        editing[1](params or response_dict)
 
 
 class S3Store(BucketStore):
-    """`put_options` are PutObject's own, such as `StorageClass` or `SSEKMSKeyId`."""
+    """The keys under `prefix` in an S3 bucket, through boto3.
+
+    `client` is your own S3 client, which `close()` leaves open; without one, boto3's usual
+    configuration applies. `put_options` are PutObject's, such as `StorageClass` or `SSEKMSKeyId`,
+    and go on every object written. Raises `ValueError` for a bad name or option.
+    """
 
     def __init__(
         self, bucket: str, prefix: str = "", client: Any = None, **put_options: Any
     ) -> None:
-        super().__init__(bucket, prefix)
+        super().__init__(bucket, prefix, put_options.get("StorageClass", ""))
         self._owns_client = client is None
         self._client = self._new_client() if client is None else client
         known = self._parameters("PutObject") - _OURS
@@ -51,6 +63,9 @@ class S3Store(BucketStore):
         self._put_options = put_options
         self._common = {"Bucket": bucket} | self._options(_ON_EVERY_CALL)
         self._reading = self._common | self._options(_CUSTOMER_KEY)
+        self._owned = {"Bucket": bucket} | self._options(["ExpectedBucketOwner"])
+        for event in ("before-call.s3", "before-parse.s3"):
+            self._client.meta.events.register_last(event, _handle, f"claimcheck-{event}")
 
     def _new_client(self) -> Any:
         import boto3
@@ -71,16 +86,9 @@ class S3Store(BucketStore):
 
     @property
     def client(self) -> Any:
+        """The boto3 client."""
         after_fork(self._client, self._client.close)
         return self._client
-
-    def _twin(self, event: str, handler: Callable[..., None]) -> Any:
-        """The client with one more event handler, which the caller's client never sees."""
-        twin = object.__new__(type(self.client))
-        twin.__dict__.update(self.client.__dict__)
-        twin.meta = copy.copy(twin.meta)
-        twin.meta.events = _OneMoreHandler(twin.meta.events, event, handler)
-        return twin
 
     def _explain(self, error: Exception) -> Exception:
         import urllib3
@@ -108,19 +116,26 @@ class S3Store(BucketStore):
 
     def _put(self, key: str, data: bytes, only_new: bool) -> Mapping[str, str]:
         options = self._put_options | ({"IfNoneMatch": "*"} if only_new else {})
-        small = len(data) <= _SENT_UNASKED
-        client = self._twin("before-call.s3.PutObject", _skip_expect) if small else self.client
+        client = self.client
         checksums = client.meta.config.request_checksum_calculation == "when_supported"
         if checksums and "ChecksumAlgorithm" not in options:
             # Left to boto3 this is a trailer over HTTPS, which Ceph answers with 411.
-            options["ChecksumCRC32"] = _base64(zlib.crc32(data).to_bytes(4, "big"))
-        return _headers(
-            client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=data, **options)
-        )
+            checksum = zlib.crc32(data).to_bytes(4, "big")
+            options["ChecksumCRC32"] = base64.b64encode(checksum).decode()
+
+        def send_at_once(request: dict[str, Any]) -> None:
+            """Asking leave to send a small body costs a round trip and saves nothing."""
+            if len(data) <= _SENT_UNASKED:
+                request["headers"].pop("Expect", None)
+
+        with _on("before-call.s3.PutObject", send_at_once):
+            return _headers(
+                client.put_object(Bucket=self.bucket, Key=self.prefix + key, Body=data, **options)
+            )
 
     def get(self, key: str, most: int, start: int | None = None) -> bytes:
         part = {} if start is None else {"Range": byte_range(most, start)}
-        with self._translating("a read", key):
+        with self._translating("a read", key), _on("before-parse.s3.GetObject", _skip_date):
             reply = self.client.get_object(Key=self.prefix + key, **self._reading, **part)
             with reply["Body"] as response:
                 return read_body(response.read1, most)
@@ -131,6 +146,8 @@ class S3Store(BucketStore):
     def copy(self, source: str, target: str) -> Receipt:
         options = self._options(self._parameters("CopyObject"))
         options |= {f"CopySource{k}": v for k, v in self._options(_CUSTOMER_KEY).items()}
+        if owner := options.get("ExpectedBucketOwner"):
+            options["ExpectedSourceBucketOwner"] = owner
         options["MetadataDirective"] = "REPLACE"
         if "Tagging" in options:
             options["TaggingDirective"] = "REPLACE"
@@ -143,22 +160,28 @@ class S3Store(BucketStore):
 
     def _delete(self, objects: list[tuple[str, str | None]]) -> list[tuple[str, str]]:
         named = [{"Key": k} | ({"VersionId": v} if v else {}) for k, v in objects]
-        client = self._twin("before-call.s3.DeleteObjects", _add_md5)
-        reply = client.delete_objects(Delete={"Objects": named, "Quiet": True}, **self._common)
+        with _on("before-call.s3.DeleteObjects", _add_md5):
+            reply = self.client.delete_objects(
+                Delete={"Objects": named, "Quiet": True}, **self._common
+            )
         return [(fault.get("Key", ""), fault.get("Code", "")) for fault in reply.get("Errors", [])]
 
-    def _pages(self, prefix: str, after: str, delimiter: str, versions: bool) -> Iterator[Page]:
+    def _list(
+        self, prefix: str, after: str, delimiter: str, versions: bool, most: int
+    ) -> Iterator[Listed]:
         wishes = {"KeyMarker" if versions else "StartAfter": after, "Delimiter": delimiter}
         options = self._common | {name: value for name, value in wishes.items() if value}
-        pages = self.client.get_paginator("list_object_versions" if versions else "list_objects_v2")
-        for page in pages.paginate(Prefix=prefix, **options):
-            yield Page(
+        lister = self.client.get_paginator(
+            "list_object_versions" if versions else "list_objects_v2"
+        )
+        for reply in lister.paginate(Prefix=prefix, MaxKeys=most, **options):
+            yield Listed(
                 [
                     Entry(e["Key"], e.get("Size", 0), e["LastModified"], e.get("VersionId"))
                     for part in ("Contents", "Versions", "DeleteMarkers")
-                    for e in page.get(part, [])
+                    for e in reply.get(part, [])
                 ],
-                [folder["Prefix"] for folder in page.get("CommonPrefixes", [])],
+                [folder["Prefix"] for folder in reply.get("CommonPrefixes", [])],
             )
 
     def now(self) -> datetime:
@@ -167,31 +190,29 @@ class S3Store(BucketStore):
         return receipt(_headers(reply)).now or super().now()
 
     def _versioning(self) -> str | None:
-        status: str | None = self.client.get_bucket_versioning(Bucket=self.bucket).get("Status")
+        status: str | None = self.client.get_bucket_versioning(**self._owned).get("Status")
         return status
 
     # boto3 drops XML elements that it does not know, so rules travel as the server's own bytes.
 
-    def _read_rules(self) -> Rules:
-        replies: list[Any] = []
-        client = self._twin(
-            "after-call.s3.GetBucketLifecycleConfiguration",
-            lambda http_response, **_: replies.append(http_response),
-        )
-        client.get_bucket_lifecycle_configuration(Bucket=self.bucket)
-        return Rules(replies[-1].content, replies[-1].headers.get(TRANSITION_MINIMUM))
+    def _read_rules(self) -> tuple[bytes, Mapping[str, str]]:
+        replies: list[dict[str, Any]] = []
+        with _on("before-parse.s3.GetBucketLifecycleConfiguration", replies.append):
+            self.client.get_bucket_lifecycle_configuration(**self._owned)
+        return replies[-1]["body"], replies[-1]["headers"]
 
-    def write_rules(self, rules: Rules) -> None:
-        def send_as_is(params: dict[str, Any], **_: Any) -> None:
-            params["body"] = rules.xml
-            if rules.transition_minimum:
-                params["headers"][TRANSITION_MINIMUM] = rules.transition_minimum
-            _add_md5(params)
+    def _write_rules(self, xml: bytes | None, headers: dict[str, str]) -> None:
+        if xml is None:
+            self.client.delete_bucket_lifecycle(**self._owned)
+            return
 
-        client = self._twin("before-call.s3.PutBucketLifecycleConfiguration", send_as_is)
-        with self._translating("a write of its rules"):
-            client.put_bucket_lifecycle_configuration(
-                Bucket=self.bucket, LifecycleConfiguration={"Rules": []}
+        def send_as_is(request: dict[str, Any]) -> None:
+            request["body"] = xml
+            request["headers"].update(headers)
+
+        with _on("before-call.s3.PutBucketLifecycleConfiguration", send_as_is):
+            self.client.put_bucket_lifecycle_configuration(
+                LifecycleConfiguration={"Rules": []}, **self._owned
             )
 
     def close(self) -> None:
@@ -199,19 +220,13 @@ class S3Store(BucketStore):
             self._client.close()
 
 
-def _skip_expect(params: dict[str, Any], **_: Any) -> None:
-    """Asking leave to send a small body costs a round trip and saves nothing."""
-    params["headers"].pop("Expect", None)
+def _skip_date(reply: dict[str, Any]) -> None:
+    """boto3 would spend a tenth of the request's CPU time on parsing it."""
+    reply["headers"].pop("last-modified", None)
 
 
-def _add_md5(params: dict[str, Any], **_: Any) -> None:
-    """Many look-alikes still insist on this header, which boto3 no longer sends."""
-    digest = hashlib.md5(params["body"], usedforsecurity=False).digest()
-    params["headers"]["Content-MD5"] = _base64(digest)
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def _add_md5(request: dict[str, Any]) -> None:
+    request["headers"].update(content_md5(request["body"]))
 
 
 def _headers(reply: Any) -> Mapping[str, str]:

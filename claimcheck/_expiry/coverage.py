@@ -1,0 +1,95 @@
+"""One reading of a bucket's rules, and what they do to the folder of one TTL."""
+
+from __future__ import annotations
+
+import logging
+from datetime import timedelta
+from functools import cached_property
+
+from .._format import layout
+from ..errors import StoreMisconfigured, StoreUnavailable, quoted
+from ..stores._base import Lifecycle, Store
+from . import rules
+from .rules import Rule
+
+logger = logging.getLogger("claimcheck")
+
+
+class HarmfulRule(StoreMisconfigured):
+    """The one fault of the rules that an upload cannot live with."""
+
+
+def harmful_rule(store: Store, rule_id: str, harm: str = "delete") -> HarmfulRule:
+    return HarmfulRule(
+        f"the lifecycle rule {quoted(rule_id)} of {store.url} would {harm} blobs before"
+        " their ticket expires; narrow that rule, use another prefix or bucket, or shorten `ttl`"
+    )
+
+
+class Coverage:
+    """Making one blocks for a request, as may its first `versioned` or `complete`."""
+
+    def __init__(self, store: Store, ttl: timedelta) -> None:
+        self._store, self._ttl = store, ttl
+        self.folder = store.prefix + layout.ttl_folder(ttl)
+        self.lifecycle = store.read_rules()
+        self.rules = rules.parse(self.lifecycle.xml if self.lifecycle else None)
+        self.foreign = [rule for rule in self.rules if not rule.is_ours()]
+        now = layout.now()
+        self.harms = {r: harm for r in self.rules if (harm := r.harm(self.folder, ttl, now))}
+        covering = [rule for rule in self.rules if rule.covers(self.folder)]
+        self.expires = any(rule.expires.days == layout.whole_days(ttl) for rule in covering)
+        self._frees_versions = any(rule.frees_versions for rule in covering)
+
+    @cached_property
+    def versioned(self) -> bool:
+        return self._store.versioned()
+
+    @property
+    def keeps_versions(self) -> bool:
+        """Whether the bytes of a deleted blob stay for ever."""
+        return not self._frees_versions and self.versioned
+
+    @property
+    def complete(self) -> bool:
+        return self.expires and not self.keeps_versions
+
+    def confirm(self) -> None:
+        """Read again before acting: the reply may have been damaged, or overtaken."""
+        if self._store.read_rules() != self.lifecycle:
+            raise StoreUnavailable(f"the rules of {self._store.url} are changing; try again later")
+
+    def require_harmless(self) -> None:
+        for rule, harm in self.harms.items():
+            self.confirm()
+            raise harmful_rule(self._store, rule.id, harm)
+
+    def add_our_rule(self) -> None:
+        """Replaces all rules with those that were read, and ours."""
+        before = self.lifecycle or Lifecycle(b"")
+        xml = rules.with_rule(before.xml or None, rules.our_rule(self._store.prefix, self._ttl))
+        self._store.write_rules(before._replace(xml=xml))
+
+    def rule_added_since(self, before: Coverage) -> Rule | None:
+        """Our rule for this TTL as the store now holds it, if it was not there `before`."""
+        name, old = (
+            rules.our_rule(self._store.prefix, self._ttl)["ID"],
+            {r.id for r in before.rules},
+        )
+        return next((r for r in self.rules if r.id.rstrip("+") == name and r.id not in old), None)
+
+    def withdraw_if_wider(self, before: Coverage) -> None:
+        """A store that has dropped our rule's filter would expire other people's objects."""
+        rule = self.rule_added_since(before)
+        if (
+            rule
+            and self.lifecycle
+            and not (rule.understood and rule.prefix.startswith(self.folder))
+        ):
+            logger.warning("Withdrawing the rule %s, which came back too wide.", rule.id)
+            rest = rules.without_rule(self.lifecycle.xml, rule)
+            self._store.write_rules(self.lifecycle._replace(xml=rest) if rest else None)
+            raise StoreMisconfigured(
+                f"{self._store.url} applied our rule to more than {self.folder}, so it was"
+                " withdrawn; leave expiry to the sweep"
+            )

@@ -130,8 +130,8 @@ class Records:
         hint, stride = _end_of_missing(self._consumer, this["id"], total), 8
         while end := hint[0]:
             first = max(0, end - stride)
-            recorded = yield from self._recorded_among(this, first, end)
-            if missing := set(range(first, end)) - recorded:
+            rows = yield from self._db.read(self._sql.batches, {**this, "first": first, "end": end})
+            if missing := set(range(first, end)) - {batch for batch, _ in rows}:
                 hint[0] = max(missing) + 1
                 return False
             hint[0], stride = first, min(stride * 8, 4096)

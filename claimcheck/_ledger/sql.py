@@ -69,11 +69,12 @@ class Statements:
 
         standing = f"""
             batch_count < 0, {_SAME_CUT}, created >= :created, expires >= :expires, completed"""
+        self.batches = f"""
+            SELECT batch, item_count FROM claimcheck_batches
+            WHERE {_THIS} AND batch >= :first AND batch < :end"""
         self.state = f"""
-            SELECT {standing}, batch, item_count FROM claimcheck_payloads LEFT JOIN (
-                SELECT batch, item_count FROM claimcheck_batches
-                WHERE {_THIS} AND batch >= :first AND batch < :end
-            ) AS recorded ON 1 = 1
+            SELECT {standing}, batch, item_count
+            FROM claimcheck_payloads LEFT JOIN ({self.batches}) AS recorded ON 1 = 1
             WHERE {_THIS}"""
         self.progress = f"""
             SELECT {standing}, batches, items FROM claimcheck_payloads, (

@@ -13,13 +13,14 @@ from claimcheck._format import layout as keys
 from claimcheck.cli import doctor
 from claimcheck.stores import FolderStore, MemoryStore
 from tests.cli.running import data, error, files_in, run, text
+from tests.expiry.buckets import configuration, serve_rules
+from tests.support.proxy import Proxy
 from tests.support.servers import aws_client
 
 
 def set_rules(bucket, *rules):
-    configuration = {"Rules": list(rules)}
     bucket.boto().put_bucket_lifecycle_configuration(
-        Bucket=bucket.name, LifecycleConfiguration=configuration
+        Bucket=bucket.name, LifecycleConfiguration={"Rules": list(rules)}
     )
 
 
@@ -40,7 +41,8 @@ def test_show_advises_a_command_that_adds_the_rule_and_keeps_others(s3):
     url = f"{s3.url}/my orders"
     set_rules(s3, rule("logs", "logs/", 3))
     assert not data("lifecycle", "show", url)["covered"]
-    assert "Added" in text(*advised(text("lifecycle", "show", url)))
+    applied = run(*advised(text("lifecycle", "show", url)))
+    assert b"Added" in applied.stdout and b"<Prefix>logs/</Prefix>" in applied.stderr
     assert not data("lifecycle", "apply", url, "--ttl", "45d")["added"]
 
     shown = data("lifecycle", "show", url)
@@ -60,13 +62,26 @@ def test_the_printed_rule_does_the_job(s3):
 
 def test_a_folder_is_sent_to_sweep(folder):
     assert "Deleted 0" in text(*advised(error("lifecycle", "apply", folder)))
-    warning = run("put", folder, "-", "--raw", stdin="x").stderr.decode()
-    assert "Deleted 0" in text(*advised(warning))
-    assert statuses(folder)["expiry rule"] == "warn"
+    assert run("put", folder, "-", "--raw", stdin="x").stderr == b""
+    assert statuses(folder)["expiry rule"] == "ok"
+
+
+def test_doctor_warns_if_there_is_no_rule_and_no_way_to_sweep(s3, rgw_url):
+    set_rules(s3, rule("logs", "logs/", 3))
+    assert "producers sweep, 7d after expiry" in text("doctor", s3.url)
+    with Proxy(rgw_url, lambda r: "403" if "prefix=claims-" in r.query else None) as proxy:
+        assert statuses(s3.url, AWS_ENDPOINT_URL=proxy.url)["expiry rule"] == "warn"
+
+
+def test_doctor_fails_on_an_early_move_to_an_archive(s3, rgw_url):
+    move = "<Transition><Days>30</Days><StorageClass>GLACIER</StorageClass></Transition>"
+    with Proxy(rgw_url) as proxy:
+        serve_rules(proxy, configuration(f"<ID>cold</ID><Filter/>{move}"))
+        assert "'cold' would archive" in error("doctor", s3.url, AWS_ENDPOINT_URL=proxy.url)
 
 
 def test_doctor_passes_a_good_bucket_and_changes_nothing(s3):
-    assert statuses(s3.url)["expiry rule"] == "warn"
+    assert "none yet" in text("doctor", s3.url)
     assert s3.store().read_rules() is None
     run("lifecycle", "apply", s3.url)
     checks = ("write", "read", "conditional put", "delete", "expiry rule", "other rules")
@@ -105,10 +120,9 @@ def test_a_store_that_ignores_conditions_or_deletes(folder):
         def delete(self, keys):
             return {}
 
-    found = doctor._access(Careless(folder), timedelta(days=45))
+    found = doctor._access(ClaimCheck(Careless(folder), lifecycle=False))
     assert [finding.status for finding in found] == ["ok", "ok", "warn", "fail"]
-    (left,) = files_in(folder)
-    assert keys.expiry_of(left, keys.now()) <= keys.now() + timedelta(hours=1)
+    assert [bool(keys.expiry_of(left, keys.now())) for left in files_in(folder)] == [True, True]
 
 
 @pytest.mark.parametrize(

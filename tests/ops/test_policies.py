@@ -10,7 +10,7 @@ from botocore import UNSIGNED
 
 from claimcheck import ClaimCheck, InvalidItem, KeyConflict, PayloadMissing, StoreMisconfigured
 from claimcheck.stores import S3Store
-from tests.support.servers import Bucket
+from tests.support.servers import Bucket, wait_until
 
 POLICIES = Path(__file__).parents[2] / "ops/iam"
 ARN = "arn:aws:s3:::"
@@ -103,6 +103,12 @@ def producer(cc, owner):
     )
     assert not cc.ensure_lifecycle()
 
+    # Beside that rule, another TTL gets none, and is swept.
+    owner.store.put(EXPIRED, b"old")
+    with ClaimCheck(cc.store, ttl="1d", **SETTINGS) as sweeping:
+        sweeping.put([1])
+        wait_until(lambda: next(owner.store.entries("claims-1d/")).key != EXPIRED, 20)
+
 
 def consumer(cc, owner):
     ticket = owner.put(range(500))
@@ -156,7 +162,7 @@ def play(role, bucket, client):
 
 @pytest.mark.parametrize("role", [producer, consumer, sweeper])
 def test_a_policy_allows_exactly_the_recorded_calls(role, rgw_url):
-    needs = set()
+    needs = {("GetBucketLocation", None, None)}  # asked by a minio client without a region
     for versioned in (False, True):
         bucket = new_bucket(rgw_url, versioned)
         play(role, bucket, recorded(bucket.boto(), needs))

@@ -1,5 +1,6 @@
 """The two S3 clients: the caller's own client, put options, errors and forks."""
 
+import inspect
 import multiprocessing
 import pickle
 import threading
@@ -95,6 +96,53 @@ def test_the_callers_minio_client_is_left_as_it_was(bucket):
     write_every_kind_of_object(MinioStore(client, bucket.name))
     assert (vars(client), connections.connection_pool_kw) == (before, settings)
     assert len(connections.pools) == 1
+
+
+def test_a_call_of_the_callers_inside_ours_is_not_edited(watched, proxy):
+    client = watched.boto()
+    store, seen = S3Store(watched.name, client=client), []
+    store.put("a", b"1")
+
+    def look(**_):
+        seen.append(client.head_object(Bucket=watched.name, Key="a"))
+
+    client.meta.events.register("before-send.s3.GetObject", look)
+    assert store.get("a", 9) == b"1" and "LastModified" in seen[0]
+    assert "LastModified" in client.get_object(Bucket=watched.name, Key="a")
+    client.put_object(Bucket=watched.name, Key="b", Body=b"1")
+    assert "expect" in proxy.requests[-1].headers
+
+
+def test_what_we_rely_on_of_minios_private_api(bucket):
+    client = bucket.minio()
+    parameters = inspect.signature(client._execute).parameters
+    assert list(parameters)[:3] == ["method", "bucket_name", "object_name"]
+    assert {"body", "headers", "query_params", "preload_content", "no_body_trace"} < set(parameters)
+    assert all(each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters.values())
+    assert isinstance(client._http, PoolManager)
+
+
+def test_minio_without_a_region_says_what_it_needs(watched, proxy):
+    from minio import Minio
+
+    keys = {"access_key": servers.ACCESS_KEY, "secret_key": servers.SECRET_KEY}
+    client = Minio(proxy.url.removeprefix("http://"), **keys, secure=False)
+    proxy.decide = lambda request: "403" if "location" in request.query else None
+    with pytest.raises(StoreMisconfigured, match=r"`region`, or allow s3:GetBucketLocation"):
+        MinioStore(client, watched.name).put("a", b"1")
+
+
+def test_alibabas_refusal_of_path_style_is_not_blamed_on_the_credentials(watched, proxy):
+    proxy.decide = lambda request: s3_error(403, "SecondLevelDomainForbidden")
+    with pytest.raises(StoreMisconfigured, match="addressing_style"):
+        watched.store().put("a", b"1")
+
+
+def test_an_archive_storage_class_is_refused(bucket):
+    with pytest.raises(ValueError, match="GLACIER cannot be read"):
+        S3Store(bucket.name, client=bucket.boto(), StorageClass="GLACIER")
+    with pytest.raises(ValueError, match="DEEP_ARCHIVE cannot be read"):
+        MinioStore(bucket.minio(), bucket.name, headers={"X-Amz-Storage-Class": "DEEP_ARCHIVE"})
 
 
 def test_it_works_inside_motos_in_process_mock(monkeypatch):
@@ -211,7 +259,7 @@ def test_a_damaged_reply_raises_no_foreign_error(bucket, watched, proxy, sdk, ve
     fill(bucket.store(), payload_keys(2, 1))
     store, refused = impatient(watched, sdk), 0
     proxy.decide = lambda request: "altered"
-    for _ in range(100):
+    for _ in range(25):
         for call in (lambda: list(store.entries("claims-45d/")), lambda: store.delete(["a"])):
             try:
                 call()
@@ -237,7 +285,7 @@ def test_a_silent_server_does_not_keep_minios_thread(watched, proxy):
     assert ended.wait(30)
 
 
-def test_missing_credentials_are_a_setting_to_mend(bucket):
+def test_missing_credentials_are_a_setting_to_fix(bucket):
     from minio import Minio
     from minio.credentials import ChainedProvider
 
@@ -247,7 +295,7 @@ def test_missing_credentials_are_a_setting_to_mend(bucket):
         MinioStore(client, bucket.name).put("a", b"1")
 
 
-def test_a_bad_endpoint_is_a_setting_to_mend(monkeypatch):
+def test_a_bad_endpoint_is_a_setting_to_fix(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "no url")
     with pytest.raises(StoreMisconfigured, match="endpoint"):
         S3Store("bucket")

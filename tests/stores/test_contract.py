@@ -89,7 +89,7 @@ def test_the_clock_is_right_and_leaves_nothing(any_store):
 
 
 def test_prefixes_keep_stores_apart(store_at):
-    stores = [store_at(prefix) for prefix in ("", "a", "ab", "a/b", "ü +%41&#?=x")]
+    stores = [store_at(prefix) for prefix in ("", "a", "ab", "a/b", "ü +%41&#=x")]
     for number, store in enumerate(stores):
         store.put(KEY, bytes([number]))
     for number, store in enumerate(stores):

@@ -43,7 +43,7 @@ def test_no_key_leaves_the_folder(tmp_path, key):
             call()
 
 
-def test_a_file_in_the_folders_place_is_a_setting_to_mend(tmp_path):
+def test_a_file_in_the_folders_place_is_a_setting_to_fix(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StoreMisconfigured, match="check the path"):
         FolderStore(tmp_path / "file")

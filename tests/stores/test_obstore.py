@@ -15,7 +15,7 @@ from claimcheck import ClaimCheck, StoreMisconfigured, StoreUnavailable
 from claimcheck._format import layout as keys
 from claimcheck.stores import ObstoreStore
 from tests.stores.kinds import AZURE_ACCOUNT, LOOPBACK_ONLY, fill, on_azurite, payload_keys
-from tests.support.proxy import Proxy
+from tests.support.proxy import Proxy, Reply
 from tests.support.stores import keys_in
 
 
@@ -35,7 +35,7 @@ next(unfinished)
         [sys.executable, "-c", program], env=os.environ | settings, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, "az://payloads/by-url 124750\n"), done.stderr
-    assert "claimcheck sweep az://payloads/by-url" in done.stderr
+    assert done.stderr == ""
 
 
 def test_googles_client_against_a_public_ceph_bucket(bucket, proxy):
@@ -113,6 +113,42 @@ def test_a_traceback_holds_no_sas_token(azurite_url, monkeypatch):
             ObstoreStore(own).get("a", 1)
         assert "hushhush" in proxy.requests[0].query
     assert "hushhush" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_sweep_removes_the_directories_of_a_hierarchical_namespace(azurite_url):
+    """Azurite has no such namespace, so empty blobs stand in for the directories."""
+    store, expired, live = on_azurite(azurite_url), payload_keys(3, -1), payload_keys(1, 1)
+    directories = [key.rpartition("/")[0] for key in expired + live]
+    fill(store, expired + live + directories)
+    with ClaimCheck(store) as cc:
+        assert cc.sweep().payloads == 3
+    assert keys_in(store) == [directories[-1], *live]
+
+
+@pytest.mark.parametrize(("status", "kind"), [(401, StoreMisconfigured), (503, StoreUnavailable)])
+def test_a_refused_token_is_told_from_an_outage_by_its_text(azurite_url, status, kind, monkeypatch):
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
+    with Proxy(azurite_url, lambda request: Reply(status)) as proxy:
+        login = {"client_id": "a", "client_secret": "b", "tenant_id": "c"}
+        store = ObstoreStore(
+            "az://payloads",
+            **login,
+            authority_host=proxy.url,
+            endpoint=proxy.url,
+            client_options=LOOPBACK_ONLY,
+            retry_config={"max_retries": 0},
+        )
+        with pytest.raises(kind, match="obstore cannot use" if status == 401 else "503"):
+            store.get("a", 1)
+
+
+def test_a_refused_setting_is_told_from_an_outage_by_its_text(azurite_url):
+    https_only = LOOPBACK_ONLY | {"allow_http": False}
+    store = ObstoreStore(
+        "az://payloads", endpoint=azurite_url, client_options=https_only, **AZURE_ACCOUNT
+    )
+    with pytest.raises(StoreMisconfigured, match="obstore cannot use"):
+        store.get("a", 1)
 
 
 def test_sweep_goes_by_the_stores_clock(azurite_url, monkeypatch):

@@ -1,0 +1,1 @@
+from tests.stores.conftest import any_bucket, proxy, sdk, watched  # noqa: F401

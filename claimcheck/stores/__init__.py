@@ -31,11 +31,10 @@ __all__ = [
 _URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]+://")
 _MEANT_AS_URL = re.compile(
     r"""^\s*(?:
-        $ | ["'`<\u2018\u201c] | \$[{(A-Z]           # blank, quoted, or a variable left unexpanded
-      | [a-z][a-z0-9+.-]+:                          # an ARN, or a scheme without its slashes
-      | (?:s3a?|gc?s|az|abfss?|https?|file|memory)// # or without its colon
+        $ | ["'`<\u2018\u201c] | \$[{(A-Z]                    # blank, quoted, or a shell variable
+      | (?:arn|s3a?|gc?s|az|abfss?|https?|file|memory)(?::|//)  # an ARN, or a mistyped scheme
       | [^/]*\.(?:amazonaws\.com|googleapis\.com|core\.windows\.net)(?:/|$)
-    ) | [a-z0-9]{2}:[/\\]                            # a URL that has been through a path
+    ) | [a-z0-9]{2}:[/\\]                                      # a URL that has been through a path
     """,
     re.VERBOSE | re.IGNORECASE,
 )

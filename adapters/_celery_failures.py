@@ -119,13 +119,16 @@ class Attempt:
     def _send_again(self, error: ClaimCheckError, poison: bool) -> Any:
         """Not `retry`: that gives up at `max_retries`, and drops the task if the publish fails."""
         attempts = self._count(_ATTEMPTS) + 1
+        if not (ways := self._ways_to_wait(attempts)):
+            self.log("failed", error)
+            return error
         level = logging.WARNING if error.retryable else logging.ERROR
         headers = (self._request.as_execution_options()["headers"] or {}) | {
             _ATTEMPTS: attempts,
             _RUNS: self._count(_RUNS) + self._ran,
             _POISON: int(poison),
         }
-        for delay, route in self._ways_to_wait(attempts):
+        for delay, route in ways:
             try:
                 again = self._task.signature_from_request(self._request, headers=headers)
                 again.apply_async(**route)
@@ -145,13 +148,20 @@ class Attempt:
             return [(delay, {"DelaySeconds": delay})]
         if self._driver == "sqs":  # a waiting message holds up its group
             return [(delay, {"countdown": delay, "MessageGroupId": self._request.id})]
-        if self._driver != "amqp" or not self._headers.get(QUEUE_HEADER):
-            return [(delay, {"countdown": delay})]
+        if not self._headers.get(QUEUE_HEADER):
+            exchange = (self._request.delivery_info or {}).get("exchange")
+            queues = self._task.app.amqp.queues.consume_from.values()
+            bound = [q for q in queues if exchange and getattr(q.exchange, "name", "") == exchange]
+            if not bound or bound[0].exchange.type == "direct":
+                return [(delay, {"countdown": delay})]
+            if bound[0].exchange.type == "fanout":  # no queue: every worker would get the copy
+                return []
+            name = bound[0].name
         ways = [(delay, {**_straight_to(_Queue(name)), "declare": [], "countdown": delay})]
         # With a quorum queue the prefetch count is fixed, and tasks with a countdown would use it
         # up. Celery's own delay queues serve no direct exchange, which is its default.
         declared = [queue.queue_arguments or {} for queue in self._task.app.amqp.queues.values()]
-        if any(arguments.get("x-queue-type") == "quorum" for arguments in declared):
+        if self._driver == "amqp" and any(a.get("x-queue-type") == "quorum" for a in declared):
             delay = int(backoff(attempts, 1, _LONGEST_DELAY))
             ways.insert(0, (delay, _straight_to(_delay_queue(name, delay))))
         return ways

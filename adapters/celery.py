@@ -60,6 +60,8 @@ class _Result(AsyncResult):  # type: ignore[misc]
     def result(self) -> Any:
         return self._opened(super().result)
 
+    info, wait = result, get
+
     @property
     def supports_native_join(self) -> bool:
         """A group's native join would read the backend past `get`."""
@@ -173,10 +175,10 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
 
     def AsyncResult(self, task_id: str, **options: Any) -> Any:
         """The result of the task with this id. Its `get` opens a stored result as a `Payload`."""
-        result = super().AsyncResult(task_id, **options)
-        if type(result) is self.app.AsyncResult:  # and not a class of the task's own base
-            result = _Result(task_id, result.backend, app=result.app, parent=result.parent)
-            result.payloads = self._payloads
+        if super().AsyncResult.__func__ is not celery.Task.AsyncResult:  # the base has its own
+            return super().AsyncResult(task_id, **options)
+        result = _Result(task_id, backend=self.backend, app=self.app, **options)
+        result.payloads = self._payloads
         return result
 
     # Receiving

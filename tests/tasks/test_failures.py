@@ -4,6 +4,7 @@ import json
 
 import celery
 import dramatiq
+import kombu
 import pytest
 from celery.exceptions import Reject, Retry
 from dramatiq.brokers.stub import StubBroker
@@ -32,7 +33,7 @@ class Queue:
 
         self.task = payload_task(cc, app, "lines", shared=False, **options)(counted)
 
-    def deliver(self, **headers):
+    def deliver(self, exchange="", **headers):
         args, sent = self.waiting.pop(0)
         self.task.push_request(
             id=sent["task_id"],
@@ -41,7 +42,7 @@ class Queue:
             called_directly=False,
             retries=sent.get("retries", 0),
             headers=(sent.get("headers") or {}) | headers,
-            delivery_info={"exchange": "", "routing_key": "orders"},
+            delivery_info={"exchange": exchange, "routing_key": "orders"},
         )
         try:
             return self.task(*args)
@@ -84,6 +85,18 @@ def test_a_message_that_cannot_be_sent_again_is_given_back(cc, store, monkeypatc
     monkeypatch.setattr("time.sleep", lambda _: None)
     outcome = queue.deliver()
     assert isinstance(outcome, Reject) and outcome.requeue
+
+
+def test_a_copy_never_goes_to_several_queues(cc):
+    def failing(kind):
+        queue = Queue(cc, sum, "no ticket")
+        exchange = kombu.Exchange("events", kind)
+        queue.task.app.conf.task_queues = [kombu.Queue("mine", exchange, "#")]
+        return type(queue.deliver("events")), [sent for _, sent in queue.waiting]
+
+    outcome, [sent] = failing("topic")
+    assert (outcome, sent["exchange"], sent["routing_key"]) == (Retry, "", "mine")
+    assert failing("fanout") == (InvalidTicket, [])
 
 
 def test_a_poison_message_stays_but_runs_the_function_once(cc):

@@ -13,7 +13,7 @@ from dramatiq.brokers.stub import StubBroker
 from dramatiq.results import Results
 from dramatiq.results.backends import RedisBackend
 
-from claimcheck import ClaimCheck, Payload
+from claimcheck import ClaimCheck, Encryption, Payload
 from claimcheck.adapters.celery import payload_task
 from claimcheck.adapters.dramatiq import payload_actor
 from tests.support.stores import SpyStore
@@ -56,8 +56,9 @@ def declare_all(declare):
 
 
 def celery_tasks(**settings):
+    keys = Encryption({"a": bytes(32)})
     cc, app = (
-        ClaimCheck(SpyStore(), batch_size=10, inline=False),
+        ClaimCheck(SpyStore(), batch_size=10, inline=False, encryption=keys),
         celery.Celery(set_as_current=False),
     )
     app.conf.update(task_default_queue=uuid.uuid4().hex, **settings)

@@ -23,7 +23,7 @@ class StoreUnavailable(ClaimCheckError):
 
 
 class StoreMisconfigured(ClaimCheckError):
-    """A bucket, permission, rule or encryption key needs mending first."""
+    """A bucket, permission, rule or encryption key has to be fixed first."""
 
     retryable = True
 
@@ -66,12 +66,12 @@ class KeyConflict(ClaimCheckError):
 
 
 @contextmanager
-def naming(place: str) -> Iterator[None]:
-    """Put `place` in front of the message of a library error that passes through."""
+def naming(label: str) -> Iterator[None]:
+    """Put `label` in front of the message of a library error that passes through."""
     try:
         yield
     except ClaimCheckError as error:
-        error.args = (f"{place}: {error}",)
+        error.args = (f"{label}: {error}",)
         raise
 
 

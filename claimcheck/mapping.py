@@ -1,7 +1,7 @@
-"""Call a downstream service once per page of items, several pages at a time.
+"""Call a downstream service once per batch of items, several batches at a time.
 
-The items are read in the caller's thread or task, at most one page ahead of the calls. After a
-failure no call starts and the running ones finish, so the error knows the fate of every page.
+The items are read in the caller's thread or task, at most one batch ahead of the calls. After a
+failure no call starts and the running ones finish, so the error knows the fate of every batch.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextvars
 import inspect
 import pickle
-import random
 import threading
 from collections.abc import (
     AsyncGenerator,
@@ -26,6 +25,8 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from ._limits import require_count
+from ._runtime.backoff import backoff
+from ._runtime.task import Task, join, launch
 from .errors import ClaimCheckError
 
 __all__ = ["MapFailed", "amap_batches", "map_batches"]
@@ -33,11 +34,15 @@ __all__ = ["MapFailed", "amap_batches", "map_batches"]
 T = TypeVar("T")
 R = TypeVar("R")
 _FIRST_PAUSE_SECONDS = 0.1
-_MOST_DOUBLINGS = 6
+_LONGEST_PAUSE_SECONDS = 6.4
 
 
 class MapFailed(ClaimCheckError):
-    """A page failed for good. Page `n` holds the items from `n * size` on."""
+    """A call failed for good, or reading did. Batch `n` holds the items from `n * size` on.
+
+    `succeeded` lists the batches that are done, and `results` and `errors` are dicts, by number.
+    It is `retryable` unless one of the errors is a `ClaimCheckError` that is not.
+    """
 
     def __init__(
         self,
@@ -53,10 +58,10 @@ class MapFailed(ClaimCheckError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Results and errors are the caller's objects, and may hold a socket or a lock."""
-        results = {page: result for page, result in self.results.items() if _pickles(result)}
+        results = {batch: result for batch, result in self.results.items() if _pickles(result)}
         errors = {
-            page: error if _pickles(error) else RuntimeError(type(error).__name__)
-            for page, error in self.errors.items()
+            batch: error if _pickles(error) else RuntimeError(type(error).__name__)
+            for batch, error in self.errors.items()
         }
         return type(self), self.args, vars(self) | {"results": results, "errors": errors}
 
@@ -74,7 +79,7 @@ def _may_pass(error: BaseException) -> bool:
 
 
 class _Progress(Generic[R]):
-    """What became of each page, and whether to try one again."""
+    """What became of each batch, and whether to try one again."""
 
     def __init__(self, items: object, size: int, concurrency: int, retries: int) -> None:
         require_count("size", size)
@@ -93,30 +98,30 @@ class _Progress(Generic[R]):
         """Seconds until the next attempt, or None if there is to be none."""
         if attempt >= self._retries or not _may_pass(error):
             return None
-        return _FIRST_PAUSE_SECONDS * (1 << min(attempt, _MOST_DOUBLINGS)) * random.uniform(0.5, 1)
+        return backoff(attempt + 1, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, jitter=0.5)
 
     def outcome(self) -> list[R]:
         if self.fatal is not None:
             raise self.fatal
         if not self.errors:
-            return [self.results[page] for page in range(len(self.results))]
-        page, cause = next(iter(self.errors.items()))
+            return [self.results[batch] for batch in range(len(self.results))]
+        batch, cause = next(iter(self.errors.items()))
         # Only our own errors are known not to quote the items.
         why = str(cause) if isinstance(cause, ClaimCheckError) else type(cause).__name__
         raise MapFailed(
-            f"page {page:,} (from item {page * self._size:,}) failed ({why});"
-            f" {len(self.results):,} pages succeeded and {len(self.errors):,} failed;"
+            f"batch {batch:,} (from item {batch * self._size:,}) failed ({why});"
+            f" {len(self.results):,} batches succeeded and {len(self.errors):,} failed;"
             " see this error's `succeeded`, `results` and `errors` before sending the rest",
             dict(sorted(self.results.items())),
             dict(sorted(self.errors.items())),
         ) from cause
 
 
-def _pages(items: Iterable[T], size: int) -> Generator[list[T], None, None]:
+def _batches(items: Iterable[T], size: int) -> Generator[list[T], None, None]:
     iterator = iter(items)
     try:
-        while page := list(islice(iterator, size)):
-            yield page
+        while batch := list(islice(iterator, size)):
+            yield batch
     finally:
         if (
             iterator is not items
@@ -126,78 +131,81 @@ def _pages(items: Iterable[T], size: int) -> Generator[list[T], None, None]:
             iterator.close()  # or a payload would keep its prefetch while the error is held
 
 
-async def _apages(
+async def _abatches(
     items: Iterable[T] | AsyncIterable[T], size: int
 ) -> AsyncGenerator[list[T], None]:
     if not isinstance(items, AsyncIterable):
-        with closing(_pages(items, size)) as pages:
-            for page in pages:
-                yield page
+        with closing(_batches(items, size)) as batches:
+            for batch in batches:
+                yield batch
         return
-    iterator, page = aiter(items), []
+    iterator, batch = aiter(items), []
     try:
         async for item in iterator:
-            page.append(item)
-            if len(page) == size:
-                yield page
-                page = []
-        if page:
-            yield page
+            batch.append(item)
+            if len(batch) == size:
+                yield batch
+                batch = []
+        if batch:
+            yield batch
     finally:
         if iterator is not items and hasattr(iterator, "aclose"):
             await iterator.aclose()
 
 
 class _Threads(Generic[T, R]):
-    """Daemons that start as they are needed, so a stalled call cannot hold up exit."""
+    """Daemons that start as they are needed, so a stalled call cannot hold up exit.
+
+    The caller's thread takes no lock that Ctrl-C could leave held.
+    """
 
     def __init__(self, call: Callable[[list[T]], R], progress: _Progress[R], most: int) -> None:
-        self.stopped = threading.Event()
+        self.stop: Task[None] = Task(lambda: None)
         self._call = call
         self._progress = progress
-        self._slots = threading.Semaphore(most)
-        self._idle = threading.Semaphore(0)
+        self._most = most
+        self._started = 0
+        self._idle: SimpleQueue[None] = SimpleQueue()
         self._jobs: SimpleQueue[tuple[contextvars.Context, int, list[T]] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
+        self._ended: SimpleQueue[threading.Thread] = SimpleQueue()
 
-    def submit(self, number: int, page: list[T]) -> None:
-        self._slots.acquire()
-        if not self._idle.acquire(blocking=False):
-            thread = threading.Thread(target=self._work, name="claimcheck-map", daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        self._jobs.put((contextvars.copy_context(), number, page))
+    def submit(self, number: int, batch: list[T]) -> None:
+        if self._started < self._most and self._idle.empty():
+            launch(self._work, "claimcheck-map")
+            self._started += 1
+        else:
+            self._idle.get()
+        self._jobs.put((contextvars.copy_context(), number, batch))
 
     def dismiss(self) -> None:
         self._jobs.put(None)
 
     def join(self) -> None:
-        for thread in self._threads:
-            thread.join()
+        join(self._ended.get() for _ in range(self._started))
 
     def _work(self) -> None:
         while (job := self._jobs.get()) is not None:
             try:
-                if not self.stopped.is_set():
+                if not self.stop.done():
                     job[0].run(self._attempts, *job[1:])
             except BaseException as error:
                 self._progress.fatal = error
-                self.stopped.set()
+                self.stop.settle()
             del job
-            self._idle.release()
-            self._slots.release()
+            self._idle.put(None)
         self.dismiss()  # the next thread in turn
+        self._ended.put(threading.current_thread())
 
-    def _attempts(self, number: int, page: list[T]) -> None:
+    def _attempts(self, number: int, batch: list[T]) -> None:
         for attempt in count():
             try:
-                result = self._call(page.copy())  # a failed attempt may have changed its list
+                result = self._call(batch.copy())  # a failed attempt may have changed its list
                 break
             except Exception as error:
                 pause = self._progress.pause_after(error, attempt)
-                if pause is None or self.stopped.wait(pause):
+                if pause is None or self.stop.wait(pause):
                     self._progress.errors[number] = error
-                    self.stopped.set()
+                    self.stop.settle()
                     return
         if inspect.iscoroutine(result):
             result.close()
@@ -213,21 +221,25 @@ def map_batches(
     concurrency: int,
     retries: int = 0,
 ) -> list[R]:
-    """`call` on lists of `size` items, in up to `concurrency` threads; the results in order."""
+    """`call` on lists of `size` items, in up to `concurrency` threads; the results in order.
+
+    `items` is any iterable, read in the caller's thread. A call that raises is tried `retries`
+    more times. Raises `MapFailed`, once the running calls have ended, if one fails for good.
+    """
     progress: _Progress[R] = _Progress(items, size, concurrency, retries)
     threads, number = _Threads(call, progress, concurrency), 0
     try:
         try:
-            with closing(_pages(items, size)) as pages:
-                while not threads.stopped.is_set() and (page := next(pages, None)):
-                    threads.submit(number, page)
+            with closing(_batches(items, size)) as batches:
+                while not threads.stop.done() and (batch := next(batches, None)):
+                    threads.submit(number, batch)
                     number += 1
         except Exception as error:
             progress.errors[number] = error
         threads.dismiss()
         threads.join()
     finally:
-        threads.stopped.set()
+        threads.stop.settle()
         threads.dismiss()
     return progress.outcome()
 
@@ -240,22 +252,22 @@ async def amap_batches(
     concurrency: int,
     retries: int = 0,
 ) -> list[R]:
-    """Await `call` on lists of `size` items, `concurrency` at a time; the results in order."""
+    """`map_batches` for an async `call`, in up to `concurrency` tasks; `items` may be async."""
     import asyncio
 
     progress: _Progress[R] = _Progress(items, size, concurrency, retries)
     slots, stopped = asyncio.Semaphore(concurrency), asyncio.Event()
     running: set[asyncio.Task[None]] = set()
 
-    async def attempts(number: int, page: list[T]) -> None:
+    async def attempts(number: int, batch: list[T]) -> None:
         for attempt in count():
             try:
-                pending = call(page.copy())
+                pending = call(batch.copy())
                 if inspect.isawaitable(pending):
                     progress.results[number] = await pending
                     return
                 progress.fatal = TypeError("`call` returned nothing to await; use map")
-            # A call that is cancelled on its own must not pass for a page that was done.
+            # A call that is cancelled on its own must not pass for a batch that was done.
             except (Exception, asyncio.CancelledError) as error:
                 if (pause := progress.pause_after(error, attempt)) and not stopped.is_set():
                     with suppress(asyncio.TimeoutError):
@@ -276,15 +288,15 @@ async def amap_batches(
     number = 0
     try:
         try:
-            async with aclosing(_apages(items, size)) as pages:
-                while not stopped.is_set() and (page := await anext(pages, None)):
+            async with aclosing(_abatches(items, size)) as batches:
+                while not stopped.is_set() and (batch := await anext(batches, None)):
                     await slots.acquire()
                     if stopped.is_set():
                         break
-                    running.add(task := asyncio.create_task(attempts(number, page)))
+                    running.add(task := asyncio.create_task(attempts(number, batch)))
                     task.add_done_callback(finished)
                     number += 1
-                    await asyncio.sleep(0)  # the call starts before the next page is read
+                    await asyncio.sleep(0)  # the call starts before the next batch is read
         except Exception as error:
             progress.errors[number] = error
         if running:

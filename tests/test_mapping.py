@@ -130,7 +130,7 @@ def test_the_error_accounts_for_every_call_and_quotes_no_item(run):
     assert 4 in failure.succeeded
     assert failure.results == {page: 4 * page + 1 for page in failure.succeeded}
     assert failure.errors == {3: failure.__cause__}
-    assert "page 3 (from item 6) failed (ValueError)" in str(failure)
+    assert "batch 3 (from item 6) failed (ValueError)" in str(failure)
     assert "4111" not in str(failure)
 
 

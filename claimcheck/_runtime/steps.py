@@ -16,7 +16,6 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from concurrent.futures import CancelledError, TimeoutError
 from contextlib import closing, suppress
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -69,8 +68,7 @@ def collect(steps: Stream[T]) -> Steps[list[T]]:
 def _block(step: Step) -> None:
     if isinstance(step, Wait):
         step.task.lane.pool.require_same_process()
-        with suppress(CancelledError, TimeoutError):
-            step.task.exception(step.seconds)
+        step.task.wait(step.seconds)
 
 
 def run(steps: Steps[T]) -> T:
@@ -86,6 +84,8 @@ def run(steps: Steps[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
+    finally:
+        steps.close()
 
 
 def stream(steps: Stream[T]) -> Generator[T, None, None]:
@@ -194,7 +194,7 @@ class Turns:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(done.set)
 
-        step.task.add_done_callback(wake)
+        step.task.when_done(wake)
         if step.seconds is not None:
             loop.call_later(step.seconds, done.set)
         await done.wait()

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TypeVar
@@ -25,6 +26,8 @@ _ITEM_BYTES_IN_FLIGHT = 16 * MIB
 _BODY_BYTES_IN_FLIGHT = 81 * MIB  # ten blobs, with their frames
 _ATTEMPTS = 5
 _BYTES_PER_TIMEOUT = 4 * MIB
+_frozen: ContextVar[float] = ContextVar("frozen")
+"""How far the pool's clock was behind when `request_deadline` was set."""
 
 
 @dataclass(kw_only=True)
@@ -64,6 +67,7 @@ class Context:
 
         def within_deadline() -> T:
             request_deadline.set(time.monotonic() + seconds)
+            _frozen.set(time.monotonic() - lane.pool.clock())
             return work()
 
         return lane.submit(within_deadline, seconds)
@@ -92,13 +96,22 @@ def bytes_in_flight(kind: str) -> int:
     return _ITEM_BYTES_IN_FLIGHT if kind == "items" else _BODY_BYTES_IN_FLIGHT
 
 
+def _forgive_freezing(lane: Lane) -> None:
+    """Move the deadline by the time for which the process was frozen, as Lambda's are."""
+    frozen = time.monotonic() - lane.pool.clock()
+    request_deadline.set(request_deadline.get() + frozen - _frozen.get(frozen))
+    _frozen.set(frozen)
+
+
 def retrying(lane: Lane, call: Callable[[], T]) -> T:
     """On top of the SDK's retries, which do not cover a body that is cut or altered."""
     attempt = 1
     while True:
+        _forgive_freezing(lane)
         try:
             return call()
         except StoreUnavailable:
+            _forgive_freezing(lane)
             pause = backoff(attempt, 0.06, jitter=2 / 3)
             if attempt == _ATTEMPTS or time.monotonic() + pause > request_deadline.get():
                 raise

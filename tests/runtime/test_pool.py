@@ -2,7 +2,6 @@ import contextvars
 import threading
 import time
 import weakref
-from concurrent.futures import wait
 
 import pytest
 
@@ -54,7 +53,7 @@ def test_a_stuck_task_fails_at_its_deadline_and_its_thread_is_replaced(pool, gat
 
 def test_a_long_queue_behind_a_dead_store_does_not_wait_its_turn(pool, gate):
     tasks = [Lane(pool).submit(gate.wait, 0.5) for _ in range(4000)]  # 100 s, 20 at a time
-    assert not wait(tasks, 30).not_done
+    assert tasks[-1].wait(30)
     assert {type(task.exception()) for task in tasks} == {StoreUnavailable}
 
 
@@ -65,8 +64,8 @@ def test_a_long_queue_that_moves_is_no_failure(pool):
             raise StoreUnavailable("refused")
 
     lane = Lane(pool)
-    tasks = [lane.submit(lambda n=n: work(n), 1) for n in range(400)]
-    assert [task.exception(60) for task in tasks[::2]] == [None] * 200
+    tasks = [lane.submit(lambda n=n: work(n), 0.5) for n in range(200)]
+    assert [task.exception(60) for task in tasks[::2]] == [None] * 100
 
 
 def test_closing_a_lane_drops_what_has_not_started(pool, gate):
@@ -79,7 +78,8 @@ def test_closing_a_lane_drops_what_has_not_started(pool, gate):
 
 def test_closing_the_pool_ends_its_threads(pool):
     before = set(threading.enumerate())
-    wait([Lane(pool).submit(lambda: time.sleep(0.01), 60) for _ in range(100)])
+    for task in [Lane(pool).submit(lambda: time.sleep(0.01), 60) for _ in range(100)]:
+        task.wait()
     started = set(threading.enumerate()) - before
     assert 1 < len(started) <= 21 and all(thread.daemon for thread in started)
     pool.close()

@@ -6,6 +6,7 @@ from ._format.messages import message_kind
 from ._format.ticket import Ticket
 from ._ledger.ledger import Ledger, Processed, Progress
 from ._limits import Limits
+from ._reading.fields import payloads_in
 from ._reading.items import Place
 from ._reading.payload import Payload
 from ._upkeep.sweep import Swept
@@ -50,4 +51,5 @@ __all__ = [
     "TooLarge",
     "UnsupportedTicket",
     "message_kind",
+    "payloads_in",
 ]

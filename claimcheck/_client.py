@@ -1,4 +1,4 @@
-"""The front door. Each call picks the steps of one operation and runs them, sync or async."""
+"""The main class. Each call picks the steps of one operation and runs them, sync or async."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from ._format.messages import Message, Plain, classify
 from ._format.ticket import DEFAULT_LIMITS, Ticket, not_a_ticket
 from ._limits import Limits, require_count
 from ._reading import body as bodies
+from ._reading.fields import loads
 from ._reading.items import OnInvalid, Parsed, Stored
 from ._reading.payload import Payload
 from ._runtime import steps
@@ -30,6 +31,7 @@ from ._upkeep.sweep import Swept, sweep
 from ._writing import put, wrap
 from ._writing.draft import Draft
 from ._writing.draw import Draw
+from ._writing.dumps import dumps
 from ._writing.offload import offload
 from .errors import InvalidTicket
 from .stores import Store, open_store
@@ -40,7 +42,31 @@ _USUAL_BUDGET = 65_536
 
 
 class ClaimCheck:
-    """Sends lists through `store` and reads them back. Safe to share, and to use after a fork."""
+    """Sends lists through a store and reads them back. Safe to share, and to use after a fork.
+
+    Args:
+        store: A URL such as "s3://bucket/prefix", a folder, or a `Store`.
+        ttl: How long blobs last: a timedelta, or text such as "45d" or "1h".
+        batch_size: Items per batch. A batch closes earlier at 8 MiB.
+        max_message_bytes: The most that a message may have: 65,536, unless `limits` is lower.
+        inline: Whether a small list may travel inside its ticket.
+        concurrency: The most requests in flight for one payload.
+        timeout: The deadline for a request and its retries, per 4 MiB: seconds, or like `ttl`.
+        limits: Caps on sizes and counts, for writing and reading.
+        lifecycle: Whether to make blobs expire, by a bucket rule or by sweeping.
+        encryption: Keys to encrypt with. A reader with keys refuses what is not encrypted.
+        pointer_keys: A pattern for further keys that AWS pointers may name.
+        convert: A function for each type that cannot be stored as it is, like `{ObjectId: str}`.
+            It applies at any depth, and to subclasses.
+        columns: False writes items row by row, which is simpler to read in other languages.
+
+    Raises:
+        ValueError, TypeError: A setting is malformed.
+
+    A `message` is a `Ticket`, its text, or that text parsed into a dict, also inside an SNS or
+    EventBridge envelope. Any call that makes a request may raise `StoreUnavailable` or
+    `StoreMisconfigured`.
+    """
 
     def __init__(
         self,
@@ -88,18 +114,22 @@ class ClaimCheck:
 
     @property
     def store(self) -> Store:
+        """Where the blobs are kept."""
         return self._context.store
 
     @property
     def ttl(self) -> timedelta:
+        """How long a new payload lasts."""
         return self._context.ttl
 
     @property
     def max_message_bytes(self) -> int:
+        """The most bytes in a message that this instance writes."""
         return self._context.message_budget
 
     @property
     def limits(self) -> Limits:
+        """The caps on sizes and counts."""
         return self._context.limits
 
     # Lists
@@ -113,7 +143,23 @@ class ClaimCheck:
         idempotency_key: str | None = None,
         max_message_bytes: int | None = None,
     ) -> Ticket:
-        """Store the items, and return once every blob is stored."""
+        """Store the items, and give their ticket once every blob is stored.
+
+        If it fails, it deletes what it wrote. A file that it drew from is rewound, and any other
+        iterator is refused next time, so that a retry cannot send just the remainder.
+
+        Args:
+            items: Any iterable. It is read once, in the caller's thread.
+            header: Plain JSON that travels in the ticket, where routers can read it.
+            item_type: Validate each item as this type, and store the validated value.
+            idempotency_key: Gives the first call's ticket to every later call with this key.
+            max_message_bytes: A lower budget for this ticket.
+
+        Raises:
+            InvalidItem: An item or the header cannot be stored exactly, or fails `item_type`.
+            TooLarge: Something is past a limit, or the ticket is past the budget.
+            KeyConflict: The key was used for other content.
+        """
         options = self._context.budget(max_message_bytes), header, item_type, idempotency_key
         return run(put.put(self._context, Draw(items), False, *options))
 
@@ -126,6 +172,7 @@ class ClaimCheck:
         idempotency_key: str | None = None,
         max_message_bytes: int | None = None,
     ) -> Ticket:
+        """`put` for async code. It also reads async iterables, and cancelling it deletes its blobs."""
         options = self._context.budget(max_message_bytes), header, item_type, idempotency_key
         return await arun(put.put(self._context, Draw(items, True), True, *options))
 
@@ -157,7 +204,20 @@ class ClaimCheck:
         plain: _Parse | None = None,
         on_invalid: OnInvalid | None = None,
     ) -> Payload[Any]:
-        """The payload behind a message. Makes no request."""
+        """The lazy list behind a message. Makes no request.
+
+        Args:
+            message: As it arrived.
+            item_type: Any type that pydantic can validate. Without it, items are plain data.
+            plain: Parses a message that is no ticket into a list, as `json.loads` does.
+            on_invalid: Gets each item that fails `item_type`, as plain data, and its
+                `InvalidItem`; reading goes on without it. An async one needs async reading.
+
+        Raises:
+            InvalidTicket: The message is no ticket for items, or is malformed or altered.
+            UnsupportedTicket: It needs a newer reader.
+            TooLarge: It is past a limit.
+        """
         found = bodies.find(self._context, message)
         if isinstance(found, Ticket) and found.kind == "items":
             return Payload(Stored(self._context, found), item_type, on_invalid)
@@ -180,16 +240,59 @@ class ClaimCheck:
     def wrap(self, send: Callable[..., Any]) -> wrap.Send: ...
 
     def wrap(self, send: Callable[..., Any]) -> Any:
-        """Turn a function that sends text into one that sends lists; async if `send` is."""
+        """Turn a function that sends text into one that sends lists; async if `send` is.
+
+        The new function takes what `draft` does, passes the options that are not `put`'s on to
+        `send`, and returns `Sent`. An error from `send` gets a `.ticket`, which can be sent again.
+        """
         return wrap.wrap(self._context, send)
 
     def draft(self, items: Any, /, **options: Any) -> Draft:
         """Begin a message, in a producer of your own. Reads and stores nothing yet.
 
-        `items` are those of `put`, or a `Ticket` to forward. `put`'s options are kept for storing,
-        and the others become `Draft.options`. Raises `ValueError` for any that do not apply.
+        `items` are those of `put`, a `Ticket` to forward, or a model with `Payload` fields.
+        `put`'s options are kept for storing, and the others become `Draft.options`.
+        Raises `ValueError` for any that do not apply.
         """
         return Draft(self._context, items, options)
+
+    # Models
+
+    def dumps(
+        self,
+        model: Any,
+        *,
+        idempotency_key: str | None = None,
+        max_message_bytes: int | None = None,
+    ) -> str:
+        """A pydantic model's own JSON, with a ticket in each `Payload` field, at any depth.
+
+        Short lists stay inside their tickets, and a field that has a ticket keeps it. The options
+        are those of `put`, for the whole message, and so are the errors. A failure leaves no blobs,
+        except those that an idempotency key has recorded for the retry.
+        """
+        budget = self._context.budget(max_message_bytes)
+        return run(dumps(self._context, model, False, budget, idempotency_key, []))[0]
+
+    async def adumps(
+        self,
+        model: Any,
+        *,
+        idempotency_key: str | None = None,
+        max_message_bytes: int | None = None,
+    ) -> str:
+        """`dumps` for async code. A field may also hold an async iterable."""
+        budget = self._context.budget(max_message_bytes)
+        return (await arun(dumps(self._context, model, True, budget, idempotency_key, [])))[0]
+
+    def loads(self, message: Message, model: type[T], *, on_invalid: OnInvalid | None = None) -> T:
+        """The `model` in a message, with a lazy `Payload` in each such field. Makes no request.
+
+        A field may hold a ticket or a plain JSON array. `on_invalid` is as for `open`.
+        Raises `InvalidItem` if the message fails the model, and for a bad ticket what `open` does.
+        """
+        loaded: T = loads(self._context, message, model, on_invalid)
+        return loaded
 
     # Bodies
 
@@ -200,7 +303,11 @@ class ClaimCheck:
         header: Mapping[str, Any] | None = None,
         max_message_bytes: int | None = None,
     ) -> str | bytes:
-        """The body itself if it fits in a message, else the text of a ticket for it."""
+        """The body itself if it fits in a message, else the text of a ticket for it.
+
+        A binary file is read from where it stands. With a `header` or with encryption, the result
+        is always a ticket. Raises `InvalidItem` for any other kind of body, or `TooLarge`.
+        """
         budget = self._context.budget(max_message_bytes)
         return run(offload(self._context, body, header, budget, False))
 
@@ -211,14 +318,19 @@ class ClaimCheck:
         header: Mapping[str, Any] | None = None,
         max_message_bytes: int | None = None,
     ) -> str | bytes:
+        """`offload` for async code."""
         budget = self._context.budget(max_message_bytes)
         return await arun(offload(self._context, body, header, budget, True))
 
     def restore(self, message: Message) -> str | bytes:
-        """What was offloaded, whole."""
+        """What was offloaded, whole. An ordinary message comes back as it is.
+
+        Raises what reading a `Payload` does, and `TooLarge` past `Limits.max_restore_bytes`.
+        """
         return run(bodies.restore(self._context, bodies.find_body(self._context, message)))
 
     async def arestore(self, message: Message) -> str | bytes:
+        """`restore` for async code."""
         return await arun(bodies.restore(self._context, bodies.find_body(self._context, message)))
 
     def stream(self, message: Message) -> io.BufferedReader:
@@ -235,41 +347,51 @@ class ClaimCheck:
         return run(aws_pointers.write(self._context, text))
 
     async def aput_pointer(self, text: str) -> str:
+        """`put_pointer` for async code."""
         return await arun(aws_pointers.write(self._context, text))
 
     # Stored payloads
 
     def ticket(self, message: Message) -> Ticket:
-        """The ticket in a message, whatever its kind. Makes no request and needs no key."""
+        """The ticket in a message, of any kind, or `InvalidTicket`. Needs no request or key."""
         found = classify(message, self.limits)
         if not isinstance(found, Ticket):
             raise InvalidTicket("the message is not a ticket; pass it as the producer sent it")
         return found
 
     def verify(self, message: Message) -> None:
-        """Raise unless every blob of a list or a body is there. Downloads no batch."""
+        """Raise `PayloadMissing` or `PayloadCorrupt` unless every blob is there, at its size."""
         run(bodies.verify(self._context, classify(message, self.limits)))
 
     async def averify(self, message: Message) -> None:
+        """`verify` for async code."""
         await arun(bodies.verify(self._context, classify(message, self.limits)))
 
     def pages(
         self, message: Message, batches: int = 1, *, max_message_bytes: int | None = None
     ) -> list[Ticket]:
-        """Tickets for `batches` batches each, which stand alone. Copies nothing."""
+        """Tickets for `batches` batches each, which stand alone. Copies nothing.
+
+        Raises `InvalidTicket` unless the message stands for a whole list.
+        """
         return run(payloads.pages(self._context, self.ticket(message), batches, max_message_bytes))
 
     async def apages(
         self, message: Message, batches: int = 1, *, max_message_bytes: int | None = None
     ) -> list[Ticket]:
+        """`pages` for async code."""
         ticket = self.ticket(message)
         return await arun(payloads.pages(self._context, ticket, batches, max_message_bytes))
 
     def renew(self, message: Message, ttl: timedelta | str | None = None) -> Ticket:
-        """A ticket with the same id and batches that lasts at least `ttl` from now."""
+        """A ticket with the same id and batches that lasts at least `ttl` from now.
+
+        The blobs are copied inside the store. Raises `PayloadMissing` if one is already gone.
+        """
         return run(self._renew(message, ttl))
 
     async def arenew(self, message: Message, ttl: timedelta | str | None = None) -> Ticket:
+        """`renew` for async code."""
         return await arun(self._renew(message, ttl))
 
     def _renew(self, message: Message, ttl: timedelta | str | None) -> Steps[Ticket]:
@@ -281,15 +403,20 @@ class ClaimCheck:
         run(payloads.delete(self._context, message))
 
     async def adelete(self, message: Message) -> None:
+        """`delete` for async code."""
         await arun(payloads.delete(self._context, message))
 
     # The store
 
     def sweep(self, dry_run: bool = False) -> Swept:
-        """Delete every expired payload in the store, whatever its TTL was."""
+        """Delete every expired payload in the store, whatever its TTL was, and count them.
+
+        With `dry_run`, only count.
+        """
         return run(sweep(self._context, dry_run))
 
     async def asweep(self, dry_run: bool = False) -> Swept:
+        """`sweep` for async code."""
         return await arun(sweep(self._context, dry_run))
 
     def ensure_lifecycle(self) -> bool:
@@ -297,6 +424,7 @@ class ClaimCheck:
         return run(self._context.call(partial(ensure_rule, self.store, self.ttl)))
 
     async def aensure_lifecycle(self) -> bool:
+        """`ensure_lifecycle` for async code."""
         return await arun(self._context.call(partial(ensure_rule, self.store, self.ttl)))
 
     def close(self) -> None:
@@ -306,6 +434,7 @@ class ClaimCheck:
             self.store.close()
 
     async def aclose(self) -> None:
+        """`close` for async code."""
         import asyncio
 
         await asyncio.to_thread(self.close)

@@ -13,7 +13,13 @@ _CEILINGS = {"max_batches": 1_000_000, "max_depth": 200}
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Sizes count encoded bytes, before compression."""
+    """Caps for `ClaimCheck(..., limits=...)`, past which a call raises `TooLarge`.
+
+    Sizes count encoded bytes, before compression. Raise a limit for producers and consumers alike.
+    `max_message_bytes` is the most that a reader accepts, `max_restore_bytes` the most that
+    `restore` loads, `max_depth` the nesting of an item, and `max_values` the values in one batch.
+    Raises `ValueError` for a limit that is no positive whole number.
+    """
 
     max_message_bytes: int = 16 * MIB
     max_item_bytes: int = 64 * MIB

@@ -116,12 +116,12 @@ class Stored(Contents):
 
     def __init__(self, context: Context, ticket: Ticket) -> None:
         self.ticket = ticket
-        self._context = context
+        self.context = context
         self._first_item = ticket.first_item
         self._blobs: Sequence[Blob] = ticket.blobs
 
     def places(self) -> Steps[list[Place]]:
-        self._blobs = self._blobs or (yield from download.blobs_of(self._context, self.ticket))
+        self._blobs = self._blobs or (yield from download.blobs_of(self.context, self.ticket))
         places, start = [], self._first_item
         for number, blob in enumerate(self._blobs, self.ticket.first_batch):
             places.append(Place(number, start, blob.count))
@@ -134,21 +134,21 @@ class Stored(Contents):
         def decode(blob: Blob, raw: bytes) -> Stream[Run]:
             place = next(places)
             skip = self._skipped(place, reading)
-            runs = decode_batch(raw, blob.count, self._context.limits, skip)
+            runs = decode_batch(raw, blob.count, self.context.limits, skip)
             return self._typed(runs, place, wanted[-1], reading)
 
         entries = [self._blobs[place.number - self.ticket.first_batch] for place in wanted]
-        return download.read(self._context, self.ticket, entries, decode)
+        return download.read(self.context, self.ticket, entries, decode)
 
     def verify(self) -> Steps[None]:
-        return download.verify(self._context, self.ticket)
+        return download.verify(self.context, self.ticket)
 
 
 class Parsed(Contents):
     """A body that `plain` parses whole. One that needs a request waits until it is read."""
 
     def __init__(self, context: Context, found: bodies.Found, plain: Callable[[Any], Any]) -> None:
-        self._context = context
+        self.context = context
         self._found = found
         self._plain = plain
         self._items: list[Any] | None = None
@@ -156,7 +156,7 @@ class Parsed(Contents):
 
     def load(self) -> Steps[list[Any]]:
         if self._items is None:
-            body = yield from bodies.restore(self._context, self._found)
+            body = yield from bodies.restore(self.context, self._found)
             try:
                 items = self._plain(body)
             except Exception as error:  # its text may quote the message
@@ -169,13 +169,13 @@ class Parsed(Contents):
                     f"`plain` gave a {type(items).__name__}, not a list;"
                     " pass a function that returns the message's list"
                 )
-            self._context.limits.check("max_items", len(items), "the number of items")
+            self.context.limits.check("max_items", len(items), "the number of items")
             self._items, self._count = items, len(items)
         return self._items
 
     def places(self) -> Steps[list[Place]]:
         total = len((yield from self.load())) if self._count is None else self._count
-        size = self._context.batch_size
+        size = self.context.batch_size
         starts = range(0, total, size)
         return [Place(n, start, min(size, total - start)) for n, start in enumerate(starts)]
 
@@ -192,4 +192,4 @@ class Parsed(Contents):
             yield from self._typed(runs, place, wanted[-1], reading)
 
     def verify(self) -> Steps[None]:
-        return bodies.verify(self._context, self._found)
+        return bodies.verify(self.context, self._found)

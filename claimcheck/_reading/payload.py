@@ -15,7 +15,7 @@ from collections.abc import (
 from contextlib import closing
 from copy import deepcopy
 from itertools import chain, repeat, starmap
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 from .._format.ticket import Ticket, copies_of
 from .._limits import require_count
@@ -35,6 +35,9 @@ class Payload(Generic[T]):
     Reading raises `StoreUnavailable`, `StoreMisconfigured`, `PayloadMissing`, `PayloadCorrupt`,
     `TooLarge`, or `InvalidItem` for an item that fails the item type. An iterator that has raised
     raises again if it is resumed.
+
+    As the type of a pydantic field, `Payload[Item]` takes a list, a generator or a payload, and
+    travels as a ticket through `ClaimCheck.dumps` and `loads`.
     """
 
     def __init__(
@@ -51,6 +54,18 @@ class Payload(Generic[T]):
         """What ended the latest reading, for a consumer whose handler hides it."""
         self._copies = copies_of(contents.ticket) if contents.ticket else None
         self._copies_at_open = self._copies.count if self._copies else 0
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        from .fields import schema_for
+
+        return schema_for((get_args(source) or (Any,))[0], handler)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Payload[T]:
+        """A model's deep copy shares what is stored, and the connections to it."""
+        if self.ticket is not None:
+            return self
+        return type(self)(deepcopy(self._contents, memo), self._item_type, self._on_invalid)
 
     @property
     def _forwarded(self) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from .._format.ticket import Ticket
+from .._reading.fields import has_payload_fields
 from .._runtime.steps import Steps, arun, run
 from .._transfer.context import Context
 from .._transfer.upload import require_fit
 from .draw import Draw
+from .dumps import dumps
 from .put import put
 
 _CONTENT_OPTIONS = ("header", "item_type", "idempotency_key")
@@ -23,6 +25,8 @@ class Draft:
 
     options: dict[str, Any]
     """The options that are not `put`'s, for the broker's client."""
+    is_model: bool
+    """Whether the message is a model with `Payload` fields, and not one ticket."""
     ticket: Ticket | None = None
     """Once stored, the message as a ticket; None for a model."""
     tickets: tuple[Ticket, ...] = ()
@@ -37,6 +41,9 @@ class Draft:
         self._ours = {name: self.options.pop(name, None) for name in _CONTENT_OPTIONS}
         if isinstance(items, Ticket) and any(value is not None for value in self._ours.values()):
             raise ValueError("a ticket is sent as it is; leave out header, item_type and the key")
+        self.is_model = has_payload_fields(items)
+        if self.is_model and (self._ours["header"], self._ours["item_type"]) != (None, None):
+            raise ValueError("a model declares its own fields; leave out header and item_type")
 
     def store(self, max_message_bytes: int | None = None) -> str:
         """Store the content, and give the text to send. Raises what `ClaimCheck.put` does.
@@ -51,6 +58,10 @@ class Draft:
 
     def _store(self, room: int | None, awaits: bool) -> Steps[str]:
         budget = min(self._budget, self._context.budget(room))
+        if self.is_model:
+            options = budget, self._ours["idempotency_key"], self._draws
+            text, self.tickets = yield from dumps(self._context, self._items, awaits, *options)
+            return text
         if isinstance(self._items, Ticket):
             self.ticket = require_fit(self._items, budget)
         else:

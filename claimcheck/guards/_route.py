@@ -42,7 +42,11 @@ def is_large(
     over_bytes: int | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> bool:
-    """Whether what a message stands for is past either threshold. Makes no request."""
+    """Whether what a message stands for is past either threshold. Makes no request.
+
+    `over_bytes` counts encoded bytes, before compression. An AWS pointer is always large.
+    Raises `ValueError` without a threshold, and `InvalidTicket` for a malformed ticket.
+    """
     _require_threshold(over_items, over_bytes)
     found = classify(_message_of(message), limits)
     if isinstance(found, Pointer):
@@ -64,7 +68,10 @@ def route(
     over_bytes: int | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Callable[..., Any]:
-    """A function that hands each message, as it is, to `small` or `large`; async if either is."""
+    """A function that hands each message, as it is, to `small` or `large`; async if either is.
+
+    It chooses by `is_large`, passes keyword options on, and returns what the sender does.
+    """
     _require_threshold(over_items, over_bytes)
     if not (callable(small) and callable(large)):
         raise TypeError("small and large must be functions that send a message")

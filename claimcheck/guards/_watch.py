@@ -104,7 +104,9 @@ def watch(
 ) -> F:
     """Wrap a sender or handler, to report messages past half of `limit` bytes and long lists.
 
-    The message is all the arguments together, unless `message` picks it out of them.
+    The message is all the arguments together, unless `message` picks it out of them. A list is
+    long past `over_items`. Reports go to the log "claimcheck.guards" and to metrics, under `name`.
+    The wrapped function takes, returns and raises exactly what `function` does.
     """
     require_count("limit", limit)
     require_count("over_items", over_items)

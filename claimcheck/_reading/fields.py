@@ -1,0 +1,263 @@
+"""`Payload[Item]` as the type of a pydantic field, and reading a message that has such fields.
+
+A field holds one of three things: a ticket, a list that pydantic has validated, or an iterator
+that has yet to be read, and can be read once. Serializing a field writes its whole list, except
+under `dumps`, which gets each field through `placeholder`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+from .._codec.runs import Invalid
+from .._format.encryption import admit
+from .._format.json_depth import nests_deeper
+from .._format.messages import Message, Plain, classify, json_of, message_kind
+from .._format.ticket import Ticket, message_bytes
+from .._runtime.steps import Out, Steps, Stream
+from .._transfer.context import Context
+from ..errors import InvalidItem, InvalidTicket
+from . import body as bodies
+from .items import Contents, OnInvalid, Place, Reading, Run, Stored
+from .payload import Payload
+
+T = TypeVar("T")
+_MARK = "claimcheck_payload"
+
+
+class _Loading(NamedTuple):
+    context: Context
+    on_invalid: OnInvalid | None
+    opened: list[Payload[Any]]
+
+
+_loading: ContextVar[_Loading | None] = ContextVar("loading", default=None)
+placeholder: ContextVar[Callable[[Payload[Any], Any], str] | None] = ContextVar(
+    "placeholder", default=None
+)
+"""Takes a field's payload and item type, and gives the text that stands for it."""
+
+
+class Listed(Contents):
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def places(self) -> Steps[list[Place]]:
+        yield from ()
+        return [Place(0, 0, len(self.items))] if self.items else []
+
+    def runs(self, wanted: Sequence[Place], reading: Reading) -> Stream[Run]:
+        for place in wanted:
+            yield from self._typed([self.items[reading.start :]], place, place, reading)
+
+
+class Unread(Contents):
+    def __init__(self, source: Any) -> None:
+        self._sources = [source]
+
+    def take(self) -> Any:
+        try:
+            return self._sources.pop()
+        except IndexError:
+            raise InvalidItem(
+                "the field's generator has already been read, and can be read only once;"
+                " make a new one, or pass a list"
+            ) from None
+
+    def places(self) -> Steps[list[Place]]:
+        raise TypeError("the field holds a generator, whose length is not known; pass a list")
+
+    def read(self, reading: Reading) -> Stream[Run]:
+        return self.runs((), reading)
+
+    def runs(self, wanted: Sequence[Place], reading: Reading) -> Stream[Run]:
+        source = self.take()
+        if not isinstance(source, Iterable):
+            raise TypeError("the field holds an async iterable, which only adumps() can read")
+        for index, item in enumerate(source):
+            for run in reading.typed([[item]], index) if index >= reading.start else ():
+                if isinstance(run, Invalid):
+                    raise run.error
+                yield Out(Run(run, False, False))
+        yield Out(Run([], True, True))
+
+
+@Sequence.register
+class _List(Payload[T]):
+    """Compares, indexes and prints like the list that the field was given."""
+
+    _contents: Listed
+
+    def __eq__(self, other: object) -> bool:
+        items = other._contents.items if isinstance(other, _List) else other
+        return self._contents.items == items
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._contents.items[index]
+
+    def __repr__(self) -> str:
+        return f"<Payload of {len(self):,} items>"
+
+
+class _Generator(Payload[T]):
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return "<Payload of a generator>"
+
+
+def _is_lazy(value: Any) -> bool:
+    """Whether it is for `put` to read. A frame would iterate as the names of its columns."""
+    iterates = isinstance(value, Iterable | AsyncIterable)
+    return (iterates and not isinstance(value, Sized)) or hasattr(value, "columns")
+
+
+def _from_list(items: list[Any]) -> Payload[Any]:
+    return _List(Listed(items), None)
+
+
+def schema_for(item_type: Any, handler: Any) -> Any:
+    from pydantic_core import PydanticCustomError, PydanticSerializationUnexpectedValue
+    from pydantic_core import core_schema as schemas
+
+    wanted = None if item_type is Any else item_type
+
+    def from_other(value: Any) -> Payload[Any]:
+        loading = _loading.get()
+        if isinstance(value, Payload) and value.ticket is not None:
+            same = value._item_type == wanted
+            return value if same else Payload(value._contents, wanted, value._on_invalid)
+        if isinstance(value, _Generator):
+            return _Generator(value._contents, wanted)
+        if isinstance(value, dict) and "claimcheck" in value:
+            if loading is None:
+                raise InvalidTicket("the field holds a ticket; read the message with cc.loads()")
+            found = bodies.find(loading.context, value)
+            if isinstance(found, Ticket) and found.kind == "items":
+                return _opened(loading, Stored(loading.context, found), wanted)
+        elif isinstance(value, list) and loading and loading.on_invalid:
+            return _opened(loading, Listed(value), wanted)
+        elif _is_lazy(value):
+            return _Generator(Unread(value), wanted)
+        raise PydanticCustomError("payload_type", "Input should be a list, a generator or a ticket")
+
+    def from_python(value: Any, validate_list: Callable[[Any], list[Any]]) -> Payload[Any]:
+        if isinstance(value, Payload) and value.ticket is None and type(value) is not _Generator:
+            value = list(value)
+        if isinstance(value, Payload | dict) or _is_lazy(value):
+            return from_other(value)
+        return _from_list(validate_list(value))
+
+    def serialize(value: Any, serialize_list: Callable[[Any], Any]) -> Any:
+        if isinstance(value, list | tuple):  # a default, or a value that was assigned
+            value = _from_list(list(value))
+        elif isinstance(value, Iterator):  # pydantic would write what is left of it, each time
+            raise TypeError(
+                "a generator was assigned to the field; pass it when building the model"
+            )
+        elif not isinstance(value, Payload):
+            raise PydanticSerializationUnexpectedValue("expected a Payload or a list")
+        stand_in = placeholder.get()
+        if stand_in is not None:
+            return stand_in(value, wanted)
+        return serialize_list(value._contents.items if isinstance(value, _List) else list(value))
+
+    items = handler.generate_schema(list[item_type])
+    choices: list[Any] = [
+        (schemas.no_info_after_validator_function(_from_list, items), "list"),
+        (schemas.no_info_plain_validator_function(from_other), "ticket"),
+    ]
+    return schemas.json_or_python_schema(
+        json_schema=schemas.union_schema(choices, mode="left_to_right"),
+        python_schema=schemas.no_info_wrap_validator_function(from_python, items),
+        serialization=schemas.wrap_serializer_function_ser_schema(serialize, schema=items),
+        metadata={_MARK: True, "pydantic_js_functions": [lambda _, to_json: to_json(items)]},
+    )
+
+
+def _opened(loading: _Loading, contents: Contents, item_type: Any) -> Payload[Any]:
+    loading.opened.append(Payload(contents, item_type, loading.on_invalid))
+    return loading.opened[-1]
+
+
+def has_payload_fields(value: object) -> bool:
+    kind: Any = type(value)
+    return hasattr(kind, "__pydantic_core_schema__") and _declares_payloads(kind)
+
+
+@lru_cache(maxsize=256)
+def _declares_payloads(kind: Any) -> bool:
+    def marked(part: Any) -> bool:
+        if isinstance(part, dict):
+            return _MARK in part or any(map(marked, part.values()))
+        return isinstance(part, list | tuple) and any(map(marked, part))
+
+    return marked(kind.__pydantic_core_schema__)
+
+
+def payloads_in(model: object) -> list[Payload[Any]]:
+    """The payloads in a model's fields, at any depth, in order. Reads none of them.
+
+    A message is unfinished if any of these is.
+    """
+    return list(_payloads_in(model))
+
+
+def _payloads_in(value: Any) -> Iterator[Payload[Any]]:
+    members: Iterable[Any] = ()
+    if isinstance(value, Payload):
+        yield value
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        members = value
+    elif isinstance(value, Mapping):
+        members = value.values()
+    elif hasattr(value, "__pydantic_fields_set__"):
+        members = [*vars(value).values(), value.__pydantic_extra__]
+    elif dataclasses.is_dataclass(type(value)):
+        members = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    for member in members:
+        if not isinstance(member, str | int | float):
+            yield from _payloads_in(member)
+
+
+def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid | None) -> Any:
+    from pydantic import ValidationError
+
+    from .._codec.validate_on_read import adapter_for, describe
+
+    data, limits = _json_in(context, message), context.limits
+    if nests_deeper(data, limits.max_depth):
+        raise limits.exceeded("max_depth", "the nesting of the message")
+    loading = _Loading(context, on_invalid, [])
+    token = _loading.set(loading)
+    try:
+        loaded = adapter_for(model).validate_json(data, by_alias=True, by_name=True)
+    except ValidationError as error:  # its text quotes the message
+        raise InvalidItem(
+            f"the message is no valid {error.title} ({describe(error, model)});"
+            " fix its producer or the model"
+        ) from None
+    finally:
+        _loading.reset(token)
+    if context.encryption and any(p.ticket is None and len(p) for p in payloads_in(loaded)):
+        admit(context.encryption, None)
+    for payload in loading.opened:  # what a validator has read says nothing of the handler
+        payload._began = payload._ended = False
+    return loaded
+
+
+def _json_in(context: Context, message: Message) -> bytes:
+    if not isinstance(message, Ticket):
+        text = json_of(message) if isinstance(message, Mapping) else message
+        data = message_bytes(text, context.limits)
+        if message_kind(data) != "envelope":
+            return data
+        if isinstance(found := classify(data, context.limits), Plain):
+            return message_bytes(found.body, context.limits)
+    raise InvalidTicket("the message is a ticket or a pointer, not a model; read it with open()")

@@ -1,0 +1,125 @@
+"""Write a model as its own JSON, with a ticket in each `Payload` field, within one budget."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from .._format import layout
+from .._format.ticket import Ticket
+from .._reading.fields import Listed, Unread, placeholder
+from .._reading.items import Stored
+from .._reading.payload import Payload
+from .._runtime.steps import Steps
+from .._transfer.context import Context
+from .._transfer.upload import Upload
+from ..errors import TooLarge, naming
+from .draw import Draw
+from .put import put
+
+# What a ticket needs whose blobs are listed in an index, beside the store's URL; and its seal.
+_STORED_TICKET_BYTES = 680
+_SEAL_BYTES = 260
+
+
+class _Field(NamedTuple):
+    payload: Payload[Any]
+    item_type: Any
+
+    @property
+    def length(self) -> float:
+        contents = self.payload._contents
+        return len(contents.items) if isinstance(contents, Listed) else math.inf
+
+    def items(self) -> Any:
+        contents = self.payload._contents
+        if isinstance(contents, Unread):
+            return contents.take()
+        return contents.items if isinstance(contents, Listed) else self.payload
+
+    def forwardable(self, context: Context) -> Ticket | None:
+        """Its ticket, if a reader with our store and keys can follow that."""
+        contents = self.payload._contents
+        if not isinstance(contents, Stored):
+            return None
+        ticket = contents.ticket
+        elsewhere = ticket.folder is not None and contents.context.store.url != context.store.url
+        return None if elsewhere or (context.encryption and not ticket.encryption) else ticket
+
+
+def _skeleton(model: Any) -> tuple[list[str], list[_Field]]:
+    """The model's JSON, cut where each field's ticket goes."""
+    from .._codec.validate_on_read import adapter_for
+
+    mark = layout.random_id()
+    seen: list[_Field] = []
+
+    def stand_in(payload: Payload[Any], item_type: Any) -> str:
+        seen.append(_Field(payload, item_type))
+        return f"{mark}{len(seen) - 1}"
+
+    token = placeholder.set(stand_in)
+    try:
+        text = adapter_for(type(model)).dump_json(model).decode()
+    finally:
+        placeholder.reset(token)
+    first, *rest = text.split(f'"{mark}')
+    cuts = [part.partition('"') for part in rest]  # a union may have seen a field twice
+    return [first, *(after for _, _, after in cuts)], [seen[int(number)] for number, _, _ in cuts]
+
+
+def dumps(
+    context: Context, model: Any, awaits: bool, budget: int, key: str | None, draws: list[Draw]
+) -> Steps[tuple[str, tuple[Ticket, ...]]]:
+    """The message and its tickets. `draws` gets what was drawn from, in case the send fails."""
+    if not hasattr(type(model), "__pydantic_core_schema__"):
+        raise TypeError(f"dumps takes a pydantic model, not a {type(model).__name__}; use put()")
+    if key is not None and not (isinstance(key, str) and key):
+        raise ValueError("idempotency_key must be a str that is not empty")
+    pieces, fields = _skeleton(model)
+    tickets = {n: t for n, field in enumerate(fields) if (t := field.forwardable(context))}
+    texts = {number: str(ticket) for number, ticket in tickets.items()}
+    room = budget - len("".join([*pieces, *texts.values()]).encode())
+    # Short lists go first, so that they are the ones to stay inside the message.
+    new = sorted(set(range(len(fields))) - set(tickets), key=lambda n: (fields[n].length, n))
+    if room < len(new):
+        raise _no_room(budget, len(fields))
+    reserve = _STORED_TICKET_BYTES + len(context.store.url) + _SEAL_BYTES * bool(context.encryption)
+    uploads: list[Upload] = []
+    try:
+        for done, number in enumerate(new):
+            field, later = fields[number], len(new) - done - 1
+            share = max(room - later * reserve, room // (later + 1))
+            own_key = key and f"{key}/{number}"
+            with naming(f"list {number + 1} of {len(fields)} in the model"):
+                draws.append(draw := Draw(field.items(), awaits))
+                try:
+                    tickets[number] = yield from put(
+                        context, draw, awaits, share, None, field.item_type, own_key, uploads
+                    )
+                except TooLarge as error:
+                    if share < reserve:
+                        raise _no_room(budget, len(fields)) from error
+                    raise
+            texts[number] = str(tickets[number])
+            room -= len(texts[number])
+    except BaseException as error:
+        for draw in draws:
+            draw.fail()
+        yield from _undo(uploads, error)
+        raise
+    text = "".join(piece + texts.get(number, "") for number, piece in enumerate(pieces))
+    return text, tuple(tickets[number] for number in range(len(fields)))
+
+
+def _undo(uploads: list[Upload], cause: BaseException) -> Steps[None]:
+    """Starts every deletion before it waits for any, since the wait may be interrupted."""
+    waits = [step for upload in uploads for step in upload.undo(cause)]
+    yield from waits
+
+
+def _no_room(budget: int, lists: int) -> TooLarge:
+    return TooLarge(
+        f"the model and the tickets for its {lists:,} lists do not fit in {budget:,} bytes;"
+        " make its longest plain list a Payload, or raise `max_message_bytes`"
+    )

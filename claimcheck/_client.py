@@ -7,11 +7,9 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Iterable, Mapping
 from datetime import timedelta
-from functools import partial
 from typing import IO, Any, TypeVar, overload
 
 from ._codec.settings import CodecSettings
-from ._expiry.keeper import ensure_rule
 from ._format import layout
 from ._format.encryption import Encryption
 from ._format.messages import Message, Plain, classify
@@ -27,6 +25,7 @@ from ._transfer import aws_pointers
 from ._transfer.context import Context
 from ._transfer.upload import Upload
 from ._upkeep import payloads
+from ._upkeep.lifecycle import ensure_rule
 from ._upkeep.sweep import Swept, sweep
 from ._writing import put, wrap
 from ._writing.draft import Draft
@@ -53,7 +52,7 @@ class ClaimCheck:
         concurrency: The most requests in flight for one payload.
         timeout: The deadline for a request and its retries, per 4 MiB: seconds, or like `ttl`.
         limits: Caps on sizes and counts, for writing and reading.
-        lifecycle: Whether to make blobs expire, by a bucket rule or by sweeping.
+        lifecycle: Whether to make blobs expire, by a rule where that is safe, else by sweeping.
         encryption: Keys to encrypt with. A reader with keys refuses what is not encrypted.
         pointer_keys: A pattern for further keys that AWS pointers may name.
         convert: A function for each type that cannot be stored as it is, like `{ObjectId: str}`.
@@ -172,7 +171,7 @@ class ClaimCheck:
         idempotency_key: str | None = None,
         max_message_bytes: int | None = None,
     ) -> Ticket:
-        """`put` for async code. It also reads async iterables, and cancelling it deletes its blobs."""
+        """`put` for async code. It reads async iterables too. Cancelling deletes its blobs."""
         options = self._context.budget(max_message_bytes), header, item_type, idempotency_key
         return await arun(put.put(self._context, Draw(items, True), True, *options))
 
@@ -420,12 +419,17 @@ class ClaimCheck:
         return await arun(sweep(self._context, dry_run))
 
     def ensure_lifecycle(self) -> bool:
-        """Add the bucket rule for this TTL unless one covers it; True if it was added."""
-        return run(self._context.call(partial(ensure_rule, self.store, self.ttl)))
+        """Add the bucket rule for this TTL unless one covers it; True if it was added.
+
+        Unlike an upload, this merges into other people's rules; on AWS it first waits a minute for
+        them to settle. Raises `StoreMisconfigured` without permission, or if a rule would harm
+        blobs or not survive being written back.
+        """
+        return run(ensure_rule(self._context))
 
     async def aensure_lifecycle(self) -> bool:
         """`ensure_lifecycle` for async code."""
-        return await arun(self._context.call(partial(ensure_rule, self.store, self.ttl)))
+        return await arun(ensure_rule(self._context))
 
     def close(self) -> None:
         """End idle threads, and close a store that was given as a URL."""

@@ -97,3 +97,32 @@ def test_a_ticket_cannot_be_shortened_or_given_another_id(store):
 def test_bad_keys_are_refused(keys):
     with pytest.raises(ValueError, match="key"):
         Encryption(keys)
+
+
+HEADER = {"account": 42, "rate": 1.0, "huge": 1e23, "é": {"b": [True, None], "a": "ü"}}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"header": HEADER | {"account": 43}},
+        {"header": HEADER | {"account": "42"}},
+        {"header": HEADER | {"rate": True}},
+        {"header": {}},
+        {"requires": ["encryption"]},
+        {"requires": ["encryption"], "header": HEADER | {"account": 43}},
+    ],
+)
+def test_a_changed_header_is_refused_in_tickets_pages_and_renewals(store, change):
+    cc = client(store)
+    ticket = cc.put(ITEMS, header=HEADER)
+    for each in ticket, cc.pages(ticket)[1], cc.renew(ticket, "50d"):
+        with pytest.raises(InvalidTicket, match="altered"):
+            cc.open(json.dumps(json.loads(str(each)) | change))
+
+
+def test_a_router_may_reorder_and_respell_the_header(store):
+    cc = client(store)
+    members = json.loads(str(cc.put(ITEMS, header=HEADER)))
+    members["header"] |= {"account": 42.0, "rate": 1, "huge": 10**23}
+    assert list(cc.open(json.dumps(members, indent=2, sort_keys=True, ensure_ascii=False))) == ITEMS

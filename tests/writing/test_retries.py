@@ -1,0 +1,158 @@
+"""A retry sends the whole of what the caller meant, or is refused."""
+
+import asyncio
+import csv
+import gc
+import io
+import itertools
+import sqlite3
+import tempfile
+import weakref
+
+import pytest
+
+from claimcheck import ClaimCheck, InvalidItem, StoreMisconfigured
+
+COUNT = 20_000
+QUERY = f"with c(n) as (select 0 union all select n + 1 from c limit {COUNT}) select %s from c"
+
+
+@pytest.fixture
+def cc(store):
+    with ClaimCheck(store, batch_size=500, concurrency=2, inline=False) as cc:
+        yield cc
+
+
+@pytest.fixture(params=["put", "aput", "send", "asend"])
+def fail(request, cc, store):
+    """Makes a call with the given items fail: halfway through storing, or in the send."""
+
+    def refuse(_):
+        raise StoreMisconfigured("refused")
+
+    async def arefuse(text):
+        refuse(text)
+
+    def fail(items):
+        if "put" in request.param:
+            store.before["put"] = refuse
+        calls = {"put": cc.put, "aput": cc.aput, "send": cc.wrap(refuse), "asend": cc.wrap(arefuse)}
+        with pytest.raises(StoreMisconfigured):
+            asyncio.run(calls[request.param](items))
+        store.before.clear()
+
+    return fail
+
+
+class Draining:
+    """Not an iterator, yet each loop goes on where the last one stopped."""
+
+    def __init__(self):
+        self.rows = iter(range(COUNT))
+
+    def __iter__(self):
+        return (row for row in self.rows)
+
+
+ONE_SHOT = {
+    "map": lambda: map(str, range(COUNT)),
+    "zip": lambda: zip(range(COUNT), range(COUNT), strict=True),
+    "repeat": lambda: itertools.repeat(0, COUNT),
+    "csv": lambda: csv.reader(io.StringIO("a,b\n" * COUNT)),
+    "cursor": lambda: sqlite3.connect(":memory:").execute(QUERY % "n"),
+    "cursor of equal rows": lambda: sqlite3.connect(":memory:").execute(QUERY % "1"),
+    "iterable": Draining,
+}
+
+
+@pytest.mark.parametrize("kind", ONE_SHOT)
+def test_a_drawn_iterator_is_refused_every_time(cc, fail, kind):
+    fail(items := ONE_SHOT[kind]())
+    for _ in range(3):
+        with pytest.raises(InvalidItem, match="make a new one"):
+            cc.put(items)
+    assert cc.put(ONE_SHOT[kind]()).count == COUNT
+
+
+@pytest.mark.parametrize("opener", [tempfile.TemporaryFile, tempfile.NamedTemporaryFile])
+def test_a_file_is_rewound_to_where_it_stood(cc, fail, opener):
+    with opener("w+") as file:
+        file.writelines(lines := [f"{n}\n" for n in range(COUNT)])
+        file.seek(0)
+        file.readline()
+        fail(file)
+        assert list(cc.open(cc.put(file))) == lines[1:]
+
+
+@pytest.mark.parametrize("row_factory", [None, sqlite3.Row])
+def test_a_cursor_whose_query_ran_again_is_accepted(cc, fail, row_factory):
+    cursor = sqlite3.connect(":memory:").cursor()
+    cursor.row_factory = row_factory
+    fail(cursor.execute(QUERY % "n"))
+    assert cc.put(cursor.execute(QUERY % "n")).count == COUNT
+    assert cc.put(cursor.execute("select 1 where 0")).count == 0
+
+
+def test_a_cursor_that_ran_again_and_failed_at_once_is_refused(cc, fail):
+    fail(cursor := sqlite3.connect(":memory:").execute(QUERY % "n"))
+    with pytest.raises(InvalidItem, match="item 0"):
+        cc.put(cursor.execute(QUERY % "n"), item_type=str)
+    with pytest.raises(InvalidItem, match="make a new one"):
+        cc.put(cursor)
+
+
+def test_what_starts_over_by_itself_is_accepted(cc, fail):
+    class Query:
+        def __iter__(self):
+            return iter([0] * COUNT)
+
+    for items in Query(), range(COUNT):
+        fail(items)
+        assert cc.put(items).count == COUNT
+
+
+def test_an_async_iterator_is_refused_too(cc):
+    class Rows:
+        rows = iter([1, object(), 3])
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            for row in self.rows:
+                return row
+            raise StopAsyncIteration
+
+    rows = Rows()
+    for problem in "item 1", "make a new one":
+        with pytest.raises(InvalidItem, match=problem):
+            asyncio.run(cc.aput(rows))
+
+
+def test_an_iterator_that_was_not_touched_can_be_sent(cc):
+    items = map(str, range(5))
+    with pytest.raises(InvalidItem, match="header"):
+        cc.wrap(print)(items, header={"bad": object()})
+    assert cc.put(items).count == 5
+
+
+def test_remembering_an_iterator_does_not_keep_its_source_for_long(cc):
+    source = Draining()
+    gone = weakref.ref(source)
+    with pytest.raises(InvalidItem):
+        cc.put(map(getattr, [source], ["rows"]))
+    del source
+    gc.collect()
+    cc.put(iter([]))
+    assert gone() is None
+
+
+def test_a_producer_of_ones_own_gets_the_same_protection(cc):
+    items = iter(range(30))
+    draft = cc.draft(items, header={"a": 1}, priority=9)
+    with pytest.raises(TimeoutError), draft:
+        assert cc.ticket(draft.store(2000)) == draft.ticket
+        raise TimeoutError
+    assert (draft.options, draft.ticket.header) == ({"priority": 9}, {"a": 1})
+    with pytest.raises(InvalidItem, match="make a new one"):
+        cc.draft(items).store()

@@ -26,7 +26,7 @@ from typing import Any, Generic, TypeVar
 
 from ._limits import require_count
 from ._runtime.backoff import backoff
-from ._runtime.task import Task, join, launch
+from ._runtime.task import Task, join, launch, take
 from .errors import ClaimCheckError
 
 __all__ = ["MapFailed", "amap_batches", "map_batches"]
@@ -174,14 +174,14 @@ class _Threads(Generic[T, R]):
             launch(self._work, "claimcheck-map")
             self._started += 1
         else:
-            self._idle.get()
+            take(self._idle)
         self._jobs.put((contextvars.copy_context(), number, batch))
 
     def dismiss(self) -> None:
         self._jobs.put(None)
 
     def join(self) -> None:
-        join(self._ended.get() for _ in range(self._started))
+        join(take(self._ended) for _ in range(self._started))
 
     def _work(self) -> None:
         while (job := self._jobs.get()) is not None:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import _thread
 import contextvars
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -16,6 +18,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+_SIGNAL_SECONDS = 0.1
 
 
 def launch(target: Callable[[], None], name: str) -> None:
@@ -28,6 +31,15 @@ def launch(target: Callable[[], None], name: str) -> None:
             target()
 
     _thread.start_new_thread(start, ())
+
+
+def take(queue: SimpleQueue[T], seconds: float = math.inf) -> T:
+    """Like `get`, but wakes often: a signal that another thread has received ends no wait."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        with suppress(Empty):
+            return queue.get(timeout=min(left, _SIGNAL_SECONDS))
+    return queue.get_nowait()
 
 
 def join(threads: Iterable[threading.Thread], seconds: float | None = None) -> None:
@@ -87,7 +99,7 @@ class Task(Generic[T]):
             woken: SimpleQueue[None] = SimpleQueue()
             self.when_done(woken.put)
             with suppress(Empty):
-                woken.get(timeout=None if seconds is None else max(seconds, 0))
+                take(woken, math.inf if seconds is None else seconds)
         return self.done()
 
     def exception(self, seconds: float | None = None) -> BaseException | None:

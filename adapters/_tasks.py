@@ -170,9 +170,7 @@ class TaskPayloads:
         """A ticket, or items with the options to store them."""
         if isinstance(value, Payload) and value.ticket is not None:
             return value.ticket, {}
-        if _is_result(value):
-            value = json.dumps(value)
-        if isinstance(value, Ticket | str):
+        if isinstance(value, Ticket | str) or _is_result(value):
             try:
                 return self.cc.ticket(value), {}
             except InvalidTicket as error:
@@ -235,7 +233,7 @@ class TaskPayloads:
         return ",".join(ids) or None
 
     def open_result(self, value: Any) -> Any:
-        return self.cc.open(json.dumps(value), self._result_type) if _is_result(value) else value
+        return self.cc.open(value, self._result_type) if _is_result(value) else value
 
     def _open(
         self, call: Call, on_invalid: OnInvalid | None, direct: bool
@@ -246,12 +244,10 @@ class TaskPayloads:
             if _holds_results(value):
                 return [open_one(v, item_type) if _is_result(v) else v for v in value]
             plain = None
-            if _is_result(value):
-                value = json.dumps(value)
-            elif isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+            if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
                 items = list(value)  # from a sender without the adapter
                 value, plain = "", lambda _: items
-            elif not isinstance(value, str | bytes):
+            elif not (isinstance(value, str | bytes) or _is_result(value)):
                 raise InvalidTicket(f"the argument is a {type(value).__name__}, not a ticket")
             payload = self.cc.open(value, item_type, plain=plain, on_invalid=on_invalid)
             if payload.header == _RESULTS_HEADER:

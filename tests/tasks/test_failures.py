@@ -1,7 +1,5 @@
 """What follows a failure, with each delivery made by hand or by a stub broker."""
 
-import json
-
 import celery
 import dramatiq
 import kombu
@@ -120,7 +118,7 @@ def test_a_result_that_cannot_be_stored_yet_is_tried_again(cc, store):
     store.before["put"] = unavailable
     assert queue.outcomes(1) == {Retry}
     store.before.clear()
-    assert list(cc.open(json.dumps(queue.deliver()))) == list(range(25))
+    assert list(cc.open(queue.deliver())) == list(range(25))
 
 
 def test_a_read_error_that_the_task_wraps_is_still_an_outage(cc, store):

@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 from ._base import ARCHIVE_CLASSES, SHORT_LISTING, Entry, Lifecycle, Receipt, clean_prefix
 from ._remote import CONDITIONAL_WRITE, Refused, RemoteStore, clean_bucket
 
+_FULL_LISTING = 1000
 _TRANSITION_MINIMUM = "x-amz-transition-default-minimum-object-size"
 _process_of: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
@@ -94,7 +95,7 @@ class BucketStore(RemoteStore):
         }
 
     def _listing(
-        self, prefix: str, after: str, delimiter: str, versions: bool, most: int = 1000
+        self, prefix: str, after: str, delimiter: str, versions: bool, most: int
     ) -> Iterator[Listed]:
         start = self.prefix + after if after and self.lists_in_order else ""
         with self._translating("a listing"):
@@ -110,13 +111,14 @@ class BucketStore(RemoteStore):
                 yield entry._replace(key=entry.key.removeprefix(self.prefix))
 
     def entries(self, folder: str, after: str = "") -> Iterator[Entry]:
-        yield from self._entries(self._listing(folder, after, "", self.versioned()))
+        yield from self._entries(self._listing(folder, after, "", self.versioned(), _FULL_LISTING))
 
     def current_entries(self, folder: str, after: str = "") -> Iterator[Entry]:
         return self._entries(self._listing(folder, after, "", False, SHORT_LISTING))
 
     def folders(self) -> list[str]:
-        replies = self._listing("claims-" if self.lists_in_order else "", "", "/", self.versioned())
+        start = "claims-" if self.lists_in_order else ""
+        replies = self._listing(start, "", "/", self.versioned(), _FULL_LISTING)
         names = {name.removeprefix(self.prefix) for reply in replies for name in reply.folders}
         return sorted(name for name in names if name.startswith("claims-"))
 

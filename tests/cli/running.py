@@ -1,24 +1,56 @@
 """Run the command line as a user does, in a process of its own."""
 
 import json
+import multiprocessing
 import os
 import pty
 import subprocess
 import sys
+import tempfile
+import threading
 from contextlib import suppress
+from pathlib import Path
+
+from claimcheck.cli import main
 
 COMMAND = [sys.executable, "-m", "claimcheck"]
+# Imports take most of a command's time, so `run` forks from a process that has done them.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["pytest", "boto3", "claimcheck.cli"])
+
+
+def _command(arguments, stdin, environment, folder):
+    reading, writing = os.pipe()
+
+    def feed():
+        with open(writing, "wb") as pipe:
+            pipe.write(stdin)
+
+    threading.Thread(target=feed, daemon=True).start()
+    os.dup2(reading, 0)
+    for number in (1, 2):
+        os.dup2(os.open(f"{folder}/{number}", os.O_WRONLY | os.O_CREAT), number)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.stdin, sys.argv = open(0), ["claimcheck", *arguments]  # noqa: SIM115
+    sys.stdin.buffer.raw.name = "<stdin>"
+    main()
 
 
 def run(*arguments, stdin=b"", status=0, **environment):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        input=stdin.encode() if isinstance(stdin, str) else stdin,
-        env=os.environ | environment,
-        capture_output=True,
+    arguments, stdin = (
+        list(map(str, arguments)),
+        stdin.encode() if isinstance(stdin, str) else stdin,
     )
-    assert done.returncode == status, done.stderr
-    return done
+    with tempfile.TemporaryDirectory() as folder:
+        child = _FORKS.Process(
+            target=_command, args=(arguments, stdin, os.environ | environment, folder)
+        )
+        child.start()
+        child.join()
+        out, err = (Path(folder, name).read_bytes() for name in "12")
+    assert child.exitcode == status, err
+    return subprocess.CompletedProcess(arguments, status, out, err)
 
 
 def text(*arguments, **options):

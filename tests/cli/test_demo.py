@@ -1,6 +1,9 @@
+import pytest
+
 from tests.cli.running import data, on_terminal, run
 
 
+@pytest.mark.slow
 def test_the_default_demo_passes_half_a_million_lines_and_leaves_nothing(tmp_path):
     done = run("demo", TMPDIR=str(tmp_path))
     report = done.stdout.decode()

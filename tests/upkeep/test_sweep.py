@@ -1,4 +1,4 @@
-"""Sweeps of more than a page. What a sweep may touch is tested in test_contract.py."""
+"""Sweeps of more than one request. What a sweep may touch is tested in test_contract.py."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +17,12 @@ from tests.support.stores import keys_in
 ALL_SDKS = pytest.mark.parametrize("sdk", ["boto3", "minio", "obstore"])
 
 
+@pytest.fixture
+def by_hundreds(monkeypatch):
+    monkeypatch.setattr("claimcheck.stores._bucket._FULL_LISTING", 100)
+    monkeypatch.setattr("claimcheck._upkeep.sweep.DELETES_PER_REQUEST", 100)
+
+
 def sweep(store):
     with ClaimCheck(store) as cc:
         return cc.sweep()
@@ -26,6 +32,7 @@ def fill_quickly(bucket, names):
     fill(in_bucket(bucket, "obstore"), names)
 
 
+@pytest.mark.slow
 def test_requests_are_set_by_what_has_expired(bucket, watched, proxy):
     counts = {}
     for more_live in (10, 3000):
@@ -34,23 +41,25 @@ def test_requests_are_set_by_what_has_expired(bucket, watched, proxy):
             fill_quickly(bucket, payload_keys(10, -1))
             proxy.requests.clear()
             assert sweep(in_bucket(watched, sdk)).payloads == 10
-            # obstore sometimes asks for one more page; listing all 3,000 would take three more.
+            # obstore sometimes asks for one more reply; listing all 3,000 would take three more.
             beside_few = counts.setdefault(sdk, len(proxy.requests))
             assert len(proxy.requests) <= beside_few + (sdk == "obstore") < 10
 
 
-def test_many_pages_go_in_bulk_and_a_failed_page_is_read_again(bucket, watched, proxy, sdk):
+def test_deletes_go_in_bulk_and_a_failed_listing_is_repeated(
+    bucket, watched, proxy, sdk, by_hundreds
+):
     live, failures = payload_keys(5, 1), ["cut"] * 3
-    fill_quickly(bucket, payload_keys(700, -1, blobs=3) + live)
+    fill_quickly(bucket, payload_keys(70, -1, blobs=3) + live)
     proxy.decide = lambda r: failures.pop() if "continuation" in r.query and failures else None
     swept = sweep(watched.store(sdk))
-    assert (swept.payloads, swept.objects, swept.failed) == (700, 2100, 0)
+    assert (swept.payloads, swept.objects, swept.failed) == (70, 210, 0)
     assert bucket.keys() == live
     assert len([r for r in proxy.requests if r.method in ("POST", "DELETE")]) == 3
 
 
 @pytest.mark.parametrize("kind", ["folder", "plain", "versioned"])
-def test_two_sweeps_at_once(kind, request, tmp_path):
+def test_two_sweeps_at_once(kind, request, tmp_path, by_hundreds):
     if kind == "folder":
         stores = [FolderStore(tmp_path)] * 2
     else:
@@ -58,7 +67,7 @@ def test_two_sweeps_at_once(kind, request, tmp_path):
         if kind == "versioned":
             keep_versions(bucket)
         stores = [bucket.store("boto3"), bucket.store("minio")]
-    count, live = 100 if kind == "folder" else 550, payload_keys(5, 1)
+    count, live = 60, payload_keys(5, 1)
     fill(stores[1], payload_keys(count, -1, blobs=2) + live)
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(sweep, stores)
@@ -80,12 +89,12 @@ def test_versions_and_delete_markers_go_too(any_bucket, sdk, status):
     assert (swept.payloads, swept.objects, swept.failed) == (4, 7, 0)
 
 
-def test_a_page_of_versions_may_end_inside_a_key(bucket, sdk):
+def test_a_reply_of_versions_may_end_inside_a_key(bucket, sdk, by_hundreds):
     keep_versions(bucket)
-    expired = payload_keys(350, -1)
+    expired = payload_keys(35, -1)
     for _ in range(3):
         fill_quickly(bucket, expired)
-    assert sweep(bucket.store(sdk)).objects == 1050
+    assert sweep(bucket.store(sdk)).objects == 105
     assert versions_in(bucket) == []
 
 
@@ -109,7 +118,7 @@ def test_a_failed_delete_is_reported_and_the_rest_goes(bucket, watched, proxy, s
 
 
 def test_an_object_under_a_legal_hold_is_reported(minio_url, sdk):
-    bucket, expired = Bucket(minio_url, f"held-{sdk}"), payload_keys(3, -1)
+    bucket, expired = Bucket(minio_url, f"held-{keys.random_id()}"), payload_keys(3, -1)
     bucket.boto().create_bucket(Bucket=bucket.name, ObjectLockEnabledForBucket=True)
     fill(bucket.store(), expired)
     bucket.boto().put_object_legal_hold(

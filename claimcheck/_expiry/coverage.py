@@ -14,6 +14,8 @@ from .rules import Rule
 
 logger = logging.getLogger("claimcheck")
 
+_shared_buckets: set[str | None] = set()
+
 
 class HarmfulRule(StoreMisconfigured):
     """The one fault of the rules that an upload cannot live with."""
@@ -35,6 +37,10 @@ class Coverage:
         self.lifecycle = store.read_rules()
         self.rules = rules.parse(self.lifecycle.xml if self.lifecycle else None)
         self.foreign = [rule for rule in self.rules if not rule.is_ours()]
+        if self.foreign:
+            _shared_buckets.add(store.bucket)
+        self.shared = store.bucket in _shared_buckets
+        """Whether this process has ever seen a foreign rule here. One reading may be stale."""
         now = layout.now()
         self.harms = {r: harm for r in self.rules if (harm := r.harm(self.folder, ttl, now))}
         covering = [rule for rule in self.rules if rule.covers(self.folder)]

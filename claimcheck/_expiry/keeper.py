@@ -31,24 +31,10 @@ logger = logging.getLogger("claimcheck")
 CLOCK_SLACK = timedelta(minutes=15)  # S3 refuses a client whose clock is further off
 _ROUTINE_SECONDS = 3600.0
 _LONGEST_BACKOFF = 300.0
-_hands_off: set[str | None] = set()
-"""Buckets that have shown a foreign rule, or widened ours."""
 
 
 def apply_command(store: Store, ttl: timedelta) -> str:
     return f"`claimcheck lifecycle apply {shlex.quote(store.url)} --ttl {layout.whole_days(ttl)}d`"
-
-
-def ensure_rule(store: Store, ttl: timedelta) -> bool:
-    if not store.has_rules:
-        return False
-    found = Coverage(store, ttl)
-    found.require_harmless()
-    if found.complete:
-        return False
-    found.confirm()
-    found.add_our_rule()
-    return True
 
 
 def _lately(moment: float | None) -> bool:
@@ -88,32 +74,30 @@ class RuleKeeper:
 
     def look(self) -> None:
         """Blocks."""
-        self._expires_by_rule = False
         try:
             found = self._read()
             found.require_harmless()
-            if not found.complete and self._store.bucket not in _hands_off:
+            if not found.complete and not found.shared:
                 found = self._read()  # narrows the gap in which an owner's first rule is lost
-                if not found.complete and self._store.bucket not in _hands_off:
+                if not found.complete and not found.shared:
                     self._before_write = found
                     found.add_our_rule()
                     found = self._read()
-            self._expects_rule = found.expires or self._store.bucket not in _hands_off
-            if self._store.bucket in _hands_off and found.keeps_versions and not self._warned:
+            self._expects_rule = found.expires or not found.shared
+            if found.shared and found.keeps_versions and not self._warned:
                 self._warned = True
                 command = apply_command(self._store, self._ttl)
                 logger.warning("Expired blobs stay as old versions. Run %s.", command)
         except HarmfulRule:
             raise
         except StoreMisconfigured as error:
-            self._expects_rule, self._before_write = False, None
+            self._expects_rule = self._expires_by_rule = False
+            self._before_write = None
             logger.info("No lifecycle rule is kept, so producers sweep (%s).", error)
         self.rest()
 
     def _read(self) -> Coverage:
         found = Coverage(self._store, self._ttl)
-        if found.foreign:
-            _hands_off.add(self._store.bucket)
         if before := self._before_write:
             found.withdraw_if_wider(before)
             if found.rule_added_since(before):

@@ -42,6 +42,7 @@ class Upload:
         self.blobs: list[Blob] = []
         self.names: list[str] = []
         """What `undo` deletes."""
+        self.may_sweep = True
         self._flights: deque[_Flight] = deque()
         self._most_bytes = bytes_in_flight(kind)
         self._stamp: datetime | None = None
@@ -108,7 +109,7 @@ class Upload:
         if blob is not None:
             self.blobs.append(blob)
         keeper = self.context.keepers[self.ttl]
-        if keeper.sweep_is_due():
+        if self.may_sweep and keeper.sweep_is_due():
             is_new = keeper.sweeper.start_round(self.folder, self._stamp)
             task = self.context.submit(self.context.lane(), keeper.sweeper.run_pass)
             if is_new:

@@ -69,6 +69,7 @@ def renew(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
 
 def _copy(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
     context = upload.context
+    upload.may_sweep = False  # that could take the source, or the next dead letter to be renewed
     if ticket.folder is None:
         return require_fit(replace(ticket, expires=upload.expires), budget)
 

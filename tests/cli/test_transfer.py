@@ -181,7 +181,7 @@ def test_a_payload_on_azure(monkeypatch):
     with running("azurite") as endpoint:
         monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", endpoint)
         monkeypatch.setenv("AZURE_ALLOW_HTTP", "true")
-        monkeypatch.setenv("CLAIMCHECK_STORE", "az://payloads/cli")
+        monkeypatch.setenv("CLAIMCHECK_STORE", f"az://payloads/{os.urandom(8).hex()}")
         ticket = text("put", "-", "--batch-size", 10, stdin=JSONL)
         assert text("cat", ticket) == JSONL
         assert data("doctor")["ok"]

@@ -98,6 +98,22 @@ def test_it_is_off_with_lifecycle_false_and_works_in_the_async_api(tmp_path, pat
     assert not (tmp_path / old[0]).parent.exists()
 
 
+def test_renewing_old_dead_letters_sweeps_none_of_them(tmp_path, patient, monkeypatch):
+    then = layout.now() - timedelta(days=60)
+    with monkeypatch.context() as past, ClaimCheck(tmp_path, lifecycle=False, batch_size=1) as cc:
+        past.setattr(
+            layout,
+            "lifespan",
+            lambda ttl: (then.replace(microsecond=0), (then + ttl).replace(microsecond=0)),
+        )
+        past.setattr(layout, "now", lambda: then)
+        letters = [cc.put(range(20)) for _ in range(2)]
+    with ClaimCheck(tmp_path) as cc:
+        assert [list(cc.open(cc.renew(letter))) for letter in letters] == [list(range(20))] * 2
+        cc.put(range(25_000))
+    assert not (tmp_path / letters[0].folder).exists()
+
+
 def test_no_old_version_is_purged(bucket, sdk, patient):
     set_rules(bucket, LOGS)
     keep_versions(bucket)

@@ -157,6 +157,7 @@ class _Invocation(Receiver):
         if self._retries_here and incoming.error and not incoming.poison and spare > 0:
             time.sleep(min(delay, _LONGEST_DELAY, spare / 2))
             self._ahead.appendleft(incoming)
+            incoming.attempt += 1
             self._began = incoming.error = None
         else:
             self.exhausted = self._ordered

@@ -170,6 +170,7 @@ class Loop:
         received = self._receiver.receive()
         if inspect.isawaitable(received):
             if not isinstance(self._calls, AsyncCalls):
+                getattr(received, "close", lambda: None)()
                 raise TypeError("this receiver is async; pass it to AsyncConsumer")
             return take_awaited(received)
         take(received)

@@ -1,4 +1,4 @@
-"""Every broker behind one blocking face, for the conformance suite."""
+"""Every broker behind one blocking interface, for the conformance suite."""
 
 import asyncio
 import json
@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from claimcheck.adapters import kafka, nats, rabbitmq, redis_streams, sns, sqs
+from examples.adapter import postgres_queue
 from tests.support.servers import aws_client, wait_until
 
-SHORT_LEASE = 3
+SHORT_LEASE = 2
 LIMIT = 1 << 20
 
 
@@ -64,7 +65,7 @@ def running(work, stop):
 
 
 class Async:
-    """Drives a broker through its async faces, with the handler on a thread."""
+    """Drives a broker through its async API, with the handler on a thread."""
 
     def run(self, consumer, handle):
         self.wait(consumer.arun(lambda payload: asyncio.to_thread(handle, payload)))
@@ -303,7 +304,10 @@ class Kafka(Broker):
     server = "kafka"
     ordered = True
     group = "first"
-    lease = SHORT_LEASE  # the mock waits about this long for a group to form again
+    lease = 3  # the mock waits about this long for a group to form again
+
+    def shorten_lease(self):
+        pass
 
     def connect(self):
         from confluent_kafka import Producer
@@ -361,6 +365,39 @@ class Kafka(Broker):
         return self.producer(cc), other
 
 
+class Postgres(Broker):
+    server = "postgres"
+
+    def connect(self):
+        import psycopg
+
+        self.db = self.enter_context(psycopg.connect(self.url, autocommit=True))
+        self.db.execute(postgres_queue.SCHEMA)
+
+    def producer(self, cc):
+        return postgres_queue.producer(cc, self.db, self.name)
+
+    def consumer(self, cc, **options):
+        return postgres_queue.consumer(cc, self.db, self.name, self.lease, **options)
+
+    def publish(self, body):
+        self.db.execute("INSERT INTO messages (queue, body) VALUES (%s, %s)", [self.name, body])
+
+    def backlog(self):
+        query = "SELECT count(*) FROM messages WHERE queue = %s"
+        return self.db.execute(query, [self.name]).fetchone()[0]
+
+    def tagged(self, tag):
+        return {"headers": {"tag": tag}}
+
+    def tag_of(self, message):
+        return message["headers"]["tag"]
+
+    def fan_out(self, cc):
+        other = self.enter_context(Postgres(self.url))
+        return postgres_queue.producer(cc, self.db, self.name, other.name), other
+
+
 class AsyncSqs(Async, Sqs):
     pass
 
@@ -369,7 +406,5 @@ class AsyncRabbitMq(Async, RabbitMq):
     pass
 
 
-ALL = {
-    kind.__name__: kind
-    for kind in (Sqs, SqsFifo, AsyncSqs, RabbitMq, AsyncRabbitMq, RedisStreams, Nats, Kafka)
-}
+KINDS = Sqs, SqsFifo, AsyncSqs, RabbitMq, AsyncRabbitMq, RedisStreams, Nats, Kafka, Postgres
+ALL = {kind.__name__: kind for kind in KINDS}

@@ -139,6 +139,7 @@ def test_fifo_keeps_each_groups_order_with_prefetch(fifo, cc):
     assert seen == [(group, n) for group in "ba" for n in range(3)]
 
 
+@pytest.mark.slow
 def test_prefetched_messages_keep_their_lease(standard, cc):
     standard.shorten_lease()
     standard.producer(cc).many([[n] for n in range(3)])
@@ -155,7 +156,7 @@ def test_prefetched_messages_keep_their_lease(standard, cc):
     assert attempts == [1, 1, 1]
 
 
-def test_a_bad_message_takes_the_queues_redrive_policy(standard, cc):
+def test_a_poison_message_takes_the_queues_redrive_policy(standard, cc):
     dead = standard.create(f"{standard.name}-dead")
     policy = json.dumps({"deadLetterTargetArn": standard.arn(dead), "maxReceiveCount": 1})
     standard.client.set_queue_attributes(
@@ -201,3 +202,50 @@ def test_a_consumer_outlives_a_cut_connection_but_not_a_missing_queue(moto_url, 
         wait_until(lambda: seen == ITEMS)
     with pytest.raises(ClientError):
         sqs.consumer(cc, broker.client, broker.queue + "-gone", lease=30).run(list)
+
+
+@pytest.mark.parametrize("through_sns", [False, True])
+def test_fifo_takes_one_ticket_for_each_group_that_it_is_sent_to(fifo, cc, through_sns):
+    client, arn = fifo.topic((fifo, True))
+    send = (
+        sns.producer(cc, client, arn) if through_sns else sqs.producer(cc, fifo.client, fifo.queue)
+    )
+    ticket = cc.put(ITEMS)
+    for group in "aba":
+        send(ticket, MessageGroupId=group)
+    assert fifo.backlog() == 2
+
+
+def test_a_fifo_topic_takes_one_ticket_for_each_set_of_attributes(fifo, cc):
+    send, ticket = sns.producer(cc, *fifo.topic((fifo, True))), cc.put(ITEMS)
+    for tag in ("billing", "shipping", "billing"):
+        send(ticket, MessageGroupId="a", **fifo.tagged(tag))
+    assert fifo.backlog() == 2
+
+
+@pytest.mark.parametrize("groups", ["aaaaa", "ababa"])
+def test_a_refused_fifo_message_is_not_overtaken(fifo, cc, groups):
+    arrived, refused = [], []
+
+    def take(entry):
+        page = cc.ticket(entry["MessageBody"]).page
+        (refused if page == 2 and not refused else arrived).append(page)
+        return page in arrived
+
+    def send_message(**entry):
+        if not take(entry):
+            raise NotSent("refused")
+
+    def send_message_batch(Entries, **_):
+        return {"Successful": [entry for entry in Entries if take(entry)]}
+
+    fifo.client.send_message, fifo.client.send_message_batch = send_message, send_message_batch
+    send, pages = sqs.producer(cc, fifo.client, fifo.queue), cc.pages(cc.put(range(50)))
+
+    def each(tickets):
+        return [{"MessageGroupId": groups[ticket.page]} for ticket in tickets]
+
+    with pytest.raises(NotSent) as caught:
+        send.many(pages, each(pages))
+    send.many(caught.value.unsent, each(caught.value.unsent))
+    assert sorted(arrived, key=groups.__getitem__) == sorted(range(5), key=groups.__getitem__)

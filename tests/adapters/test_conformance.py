@@ -40,6 +40,7 @@ def test_a_payload_over_the_limit_arrives_with_its_attributes(broker, store):
     assert keys_in(store), "reading deletes nothing"
 
 
+@pytest.mark.slow
 def test_a_handler_three_times_as_slow_as_the_lease_runs_once(broker, cc):
     broker.shorten_lease()
     attempts, done = [], []
@@ -57,6 +58,7 @@ def test_a_handler_three_times_as_slow_as_the_lease_runs_once(broker, cc):
     assert (attempts, done) == ([1], [ITEMS])
 
 
+@pytest.mark.slow
 def test_a_message_comes_again_whole_after_kill_9(broker, tmp_path):
     broker.shorten_lease()
     cc, seen = ClaimCheck(tmp_path, batch_size=10, inline=False), []

@@ -1,7 +1,8 @@
 import random
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from claimcheck import ClaimCheck
 from claimcheck.adapters import NotSent, kafka
@@ -105,3 +106,21 @@ def test_a_send_that_is_not_confirmed_is_an_error(topic, cc):
     with pytest.raises(NotSent, match="partition") as caught:
         kafka.producer(cc, topic.client, topic.name).pages(range(35), partition=99)
     assert [ticket.page for ticket in caught.value.unsent] == [0, 1, 2, 3]
+
+
+def test_a_dead_client_ends_the_loop_with_an_error(topic, cc):
+    """The mock cannot fence a member, so the error is made as confluent-kafka makes it."""
+
+    class Fenced(Consumer):
+        polls = 0
+
+        def poll(self, *_):
+            self.polls += 1
+            assert self.polls < 100
+            return SimpleNamespace(error=lambda: KafkaError(KafkaError._FATAL, "fenced"))
+
+    settings = {"group.id": topic.name, "enable.auto.offset.store": False}
+    client = Fenced({"bootstrap.servers": topic.url, **settings})
+    topic.callback(client.close)
+    with pytest.raises(KafkaException, match="fenced"):
+        kafka.consumer(cc, client, topic.name).run(list)

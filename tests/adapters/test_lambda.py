@@ -1,3 +1,4 @@
+import base64
 import json
 import time
 from types import SimpleNamespace
@@ -21,6 +22,16 @@ def sqs_event(bodies, queue="orders"):
 
 def sns_event(body):
     return {"Records": [{"EventSource": "aws:sns", "Sns": {"Message": str(body)}}]}
+
+
+def eventbridge_event(body):
+    return {"id": "1", "detail-type": "lines", "source": "shop", "detail": json.loads(str(body))}
+
+
+def kinesis_event(bodies):
+    coded = [base64.b64encode(str(body).encode()).decode() for body in bodies]
+    facts = [{"data": data, "sequenceNumber": str(n)} for n, data in enumerate(coded)]
+    return {"Records": [{"eventSource": "aws:kinesis", "kinesis": one} for one in facts]}
 
 
 def failed(reply):
@@ -113,3 +124,82 @@ def test_stopping_short_is_a_failure(cc):
 def test_another_trigger_is_refused(cc, event):
     with pytest.raises(ValueError, match="check the function"):
         aws_lambda.handler(cc)(list)(event, None)
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
+
+
+def test_eventbridge_has_no_partial_reply(cc, tickets, handle, seen):
+    function = aws_lambda.handler(cc, report_failures=True, plain=json.loads)(handle)
+    function(eventbridge_event(tickets[2]), None)
+    function(eventbridge_event([7]), None)
+    with pytest.raises(aws_lambda.RecordsFailed):
+        function(eventbridge_event(tickets[1]), None)
+    assert seen == [2, 7]
+
+
+def test_kinesis_stops_at_the_first_failure_and_names_its_sequence_number(
+    cc, tickets, handle, seen
+):
+    function = aws_lambda.handler(cc, report_failures=True)(handle)
+    assert failed(function(kinesis_event(tickets), None)) == ["1", "2", "3"]
+    assert seen == [0]
+
+
+@pytest.mark.parametrize(("event", "handled"), [(sqs_event, [0, 2, 3]), (kinesis_event, [0])])
+def test_a_batch_that_comes_again_whole_repeats_no_work(cc, tickets, handle, seen, event, handled):
+    function = aws_lambda.handler(cc)(handle)
+    for _ in range(3):
+        with pytest.raises(aws_lambda.RecordsFailed):
+            function(event(tickets), None)
+    assert seen == handled
+
+
+UNCOUNTED = [sns_event, eventbridge_event, lambda body: kinesis_event([body])]
+
+
+@pytest.mark.parametrize("event", UNCOUNTED)
+@pytest.mark.parametrize(("good_from", "errors"), [(9, [ZeroDivisionError]), (5, [])])
+def test_max_attempts_is_reached_where_aws_counts_none(cc, no_waiting, event, good_from, errors):
+    attempts, taken = [], []
+
+    @aws_lambda.handler(cc, max_attempts=5, on_error=lambda _, error: taken.append(type(error)))
+    def function(payload):
+        attempts.append(current_delivery().attempt)
+        return 1 / (attempts[-1] >= good_from)
+
+    assert failed(function(event(cc.put([1])), None)) == []
+    assert (attempts, taken) == ([1, 2, 3, 4, 5], errors)
+
+
+def test_retries_leave_time_for_on_error(cc, monkeypatch):
+    left, taken = [4.0], []
+    monkeypatch.setattr(time, "sleep", lambda seconds: left.append(left[-1] - seconds))
+    context = SimpleNamespace(get_remaining_time_in_millis=lambda: left[-1] * 1000)
+    decorate = aws_lambda.handler(
+        cc, max_attempts=99, on_error=lambda d, _: taken.append(d.attempt)
+    )
+    decorate(lambda _: 1 / 0)(sns_event(cc.put([1])), context)
+    assert len(taken) == 1 and 1 < taken[0] < 99 and left[-1] > 0.5
+
+
+@pytest.mark.parametrize("event", UNCOUNTED[:2])
+def test_on_error_gets_an_event_that_lambda_is_about_to_discard(cc, event):
+    taken, body = [], cc.put([1])
+    function = aws_lambda.handler(cc, on_error=lambda d, _: taken.append(d.attempt))(
+        lambda _: 1 / 0
+    )
+    for _ in range(2):
+        with pytest.raises(aws_lambda.RecordsFailed):
+            function(event(body), None)
+    function(event(body), None)
+    assert taken == [3]
+
+
+def test_on_invalid_sets_items_aside(cc, handle, seen):
+    bad = []
+    decorate = aws_lambda.handler(cc, item_type=int, on_invalid=lambda item, _: bad.append(item))
+    assert failed(decorate(handle)(sqs_event([cc.put([1, "x", 3])]), None)) == []
+    assert (seen, bad) == ([1, 3], ["x"])

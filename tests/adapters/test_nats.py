@@ -1,6 +1,8 @@
+import asyncio
 import random
 
 import pytest
+from nats.errors import ConnectionClosedError
 from nats.js.errors import NotFoundError
 
 from claimcheck import ClaimCheck
@@ -43,7 +45,7 @@ def test_the_streams_own_limit_counts(jetstream, cc):
 
 
 @pytest.mark.parametrize("exists", [True, False])
-def test_a_bad_message_leaves_only_once_its_dead_letter_is_stored(jetstream, cc, exists, caplog):
+def test_a_poison_message_leaves_only_once_its_dead_letter_is_stored(jetstream, cc, exists, caplog):
     dead, js = f"{jetstream.name}-dead", jetstream.js
     if exists:
         jetstream.wait(js.update_stream(name=jetstream.name, subjects=[jetstream.name, dead]))
@@ -84,8 +86,49 @@ def test_delete_is_refused_beside_a_second_consumer(jetstream, cc):
         jetstream.consumer(cc, delete=True)
 
 
-def test_a_deleted_consumer_ends_the_loop_with_an_error(jetstream, cc):
+def test_a_deleted_consumer_ends_the_loop_with_an_error(jetstream, cc, monkeypatch):
+    monkeypatch.setattr(nats, "_REPLY_SECONDS", 0.1)
     consumer = jetstream.consumer(cc)
     jetstream.wait(jetstream.js.delete_consumer(jetstream.name, jetstream.durable))
     with pytest.raises(NotFoundError):
         jetstream.run(consumer, list)
+
+
+def test_a_ticket_reaches_each_subject_that_it_is_sent_to(jetstream, cc):
+    subjects = [jetstream.name, f"{jetstream.name}-next"]
+    jetstream.wait(jetstream.js.update_stream(name=jetstream.name, subjects=subjects))
+    send, ticket = jetstream.producer(cc), cc.put(ITEMS)
+    replies = [send(ticket, subject=subject).result for subject in subjects * 2]
+    assert [bool(reply.duplicate) for reply in replies] == [False, False, True, True]
+
+
+def test_more_poison_messages_than_max_ack_pending_block_no_good_one(jetstream, cc):
+    async def flood():
+        await asyncio.gather(*(jetstream.js.publish(jetstream.name, b"x") for _ in range(1100)))
+
+    def settings():
+        return vars(jetstream.wait(jetstream.js.consumer_info(jetstream.name, "first")).config)
+
+    jetstream.wait(flood())
+    jetstream.producer(cc)(ITEMS)
+    seen = []
+    with jetstream.consuming(cc, seen.extend, retry_delay=300):
+        before = settings()
+        wait_until(lambda: seen == ITEMS, 30)
+    assert settings() == before | {"max_ack_pending": 2000}
+    assert jetstream.backlog() == 1100
+
+
+def test_the_servers_last_delivery_goes_to_on_error(jetstream, cc):
+    jetstream.subscribe = lambda plain=jetstream.subscribe: plain(max_deliver=2)
+    jetstream.producer(cc)(ITEMS)
+    taken = []
+    with jetstream.consuming(cc, lambda _: 1 / 0, on_error=lambda d, _: taken.append(d.attempt)):
+        wait_until(lambda: taken, 20)
+    assert taken == [2]
+
+
+def test_a_closed_client_ends_the_loop_with_an_error(jetstream, cc):
+    jetstream.producer(cc)(ITEMS)
+    with pytest.raises(ConnectionClosedError):
+        jetstream.wait(jetstream.consumer(cc).arun(lambda _: jetstream.client.close()))

@@ -139,3 +139,71 @@ def test_a_blocking_connection_is_refused(rabbit, cc):
         pytest.raises(TypeError, match="heartbeat"),
     ):
         rabbitmq.consumer(cc, connection, rabbit.name)
+
+
+@pytest.mark.parametrize(("mode", "stored"), [(None, 2), (1, 1)])
+def test_a_message_with_properties_is_persistent_unless_they_say_not(rabbit, cc, mode, stored):
+    given = pika.BasicProperties(headers={"a": "b"}, delivery_mode=mode)
+    rabbit.producer(cc)(ITEMS, properties=given)
+    _, properties, _ = rabbit.channel.basic_get(rabbit.name)
+    assert (properties.delivery_mode, properties.headers) == (stored, {"a": "b"})
+    assert (given.delivery_mode, given.message_id) == (mode, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_over_a_thousand_poison_messages_block_no_good_one(rabbit, cc, kind):
+    redeclare(rabbit, queue_type=kind)
+    for n in range(1100):
+        rabbit.channel.basic_publish("", rabbit.name, f"garbage {n}")
+    wait_until(lambda: rabbit.backlog() == 1100)
+    rabbit.producer(cc)(ITEMS)
+    seen = []
+    with rabbit.consuming(cc, seen.extend, retry_delay=300):
+        wait_until(lambda: seen == ITEMS)
+    assert wait_until(lambda: rabbit.backlog() == 1100)
+
+
+def test_attempts_follow_the_count_of_rabbitmq_4_3(rabbit, cc):
+    """That server writes the header, where a classic queue here only passes it on."""
+    counted = pika.BasicProperties(headers={"x-acquired-count": 6})
+    rabbit.producer(cc)(ITEMS, properties=counted)
+    rabbit.channel.basic_nack(rabbit.channel.basic_get(rabbit.name)[0].delivery_tag)
+    attempts = []
+    with rabbit.consuming(cc, lambda _: attempts.append(current_delivery().attempt)):
+        wait_until(lambda: attempts)
+    assert attempts == [7]
+
+
+@pytest.mark.parametrize("poison", [False, True])
+def test_a_quorum_queues_default_delivery_limit_drops_nothing(rabbit, cc, caplog, poison):
+    redeclare(rabbit, queue_type="quorum", delivery_limit=20)
+    rabbit.producer(cc)(ITEMS, **rabbit.tagged("kept"))
+    tags = []
+
+    def handle(payload):
+        tags.append(rabbit.tag_of(current_delivery().message))
+        return any(payload) if poison else 1 / 0
+
+    def attempts():
+        return [one.attempt for one in caplog.records if one.name == "claimcheck.adapters"]
+
+    with rabbit.consuming(cc, handle, retry_delay=1e-12):
+        wait_until(lambda: len(attempts()) >= 35, 20)
+    assert attempts()[:35] == list(range(1, 36))
+    assert set(tags) == {"kept"} and (len(tags) == 1) == poison
+    assert wait_until(lambda: rabbit.backlog() == 1)
+
+
+def test_a_consumer_that_the_server_cancels_goes_on_if_its_queue_is_there(rabbit, cc):
+    send, seen = rabbit.producer(cc), []
+
+    def handle(payload):
+        seen.extend(payload)
+        if seen == [1]:
+            redeclare(rabbit)
+            send([2])
+
+    send([1])
+    with rabbit.consuming(cc, handle):
+        wait_until(lambda: seen == [1, 2], 20)

@@ -5,7 +5,8 @@ import redis
 import redis.asyncio
 
 from claimcheck.adapters import current_delivery, redis_streams
-from tests.support.servers import wait_until
+from tests.adapters.brokers import RedisStreams
+from tests.support.servers import free_port, running, wait_until
 
 ITEMS = list(range(35))
 
@@ -16,7 +17,7 @@ if redis.VERSION >= (8,):
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
-def test_bad_entries_move_to_the_dead_letter_stream_with_any_client(stream, cc, settings):
+def test_poison_entries_move_to_the_dead_letter_stream_with_any_client(stream, cc, settings):
     plain, dead, seen = stream.client, f"{stream.name}-dead", []
     bad = [{b"ticket": b"\xff", b"tag": b"kept"}, {b"other": b"field"}]
     for fields in bad:
@@ -85,3 +86,35 @@ def test_sends_that_would_store_nothing_are_refused(stream, cc):
         stream.producer(cc)(ITEMS, nomkstream=True)
     with pytest.raises(ValueError, match="holds the ticket"):
         stream.producer(cc)(ITEMS, fields={"ticket": "mine"})
+
+
+def test_messages_that_fail_slowly_do_not_starve_new_ones(stream, cc):
+    stream.producer(cc).many([["slow"]] * 2 + [[n] for n in range(5)])
+    consumer, tries = stream.consumer(cc, retry_delay=0.001), []
+
+    def handle(payload):
+        tries.extend(payload)
+        if 4 in tries or len(tries) == 16:
+            consumer.stop()
+        if tries[-1] == "slow":
+            time.sleep(0.55 if tries.count("slow") < 3 else 0.05)
+            raise RuntimeError
+
+    consumer.run(handle)
+    assert [one for one in tries if one != "slow"] == list(range(5))
+
+
+def test_a_consumer_outlives_a_failover_and_the_loss_of_its_group(cc, caplog):
+    seen = []
+    with running("redis") as url, RedisStreams(url) as stream:
+        send = stream.producer(cc)
+        with stream.consuming(cc, seen.extend):
+            wait_until(lambda: stream.client.info("clients")["blocked_clients"])
+            stream.client.replicaof("127.0.0.1", free_port())
+            wait_until(lambda: "ReadOnlyError" in caplog.text, 20)
+            stream.client.replicaof("NO", "ONE")
+            send([1])
+            wait_until(lambda: seen, 20)
+            stream.client.flushall()
+            send([2])
+            wait_until(lambda: seen == [1, 2], 20)

@@ -3,12 +3,14 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from claimcheck import InvalidItem, PayloadMissing, StoreUnavailable
 from claimcheck._messaging import loop
-from claimcheck.adapters import Consumer, Incoming, Receiver, current_delivery
+from claimcheck.adapters import Consumer, Incoming, Receiver, StoppedShort, current_delivery
+from claimcheck.testing import MemoryBroker
 from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
 
@@ -93,7 +95,7 @@ def test_the_delay_doubles_up_to_a_quarter_of_an_hour(cc, attempt, delay):
     assert told(cc, fail, cc.put(ITEMS), attempt=attempt) == [(0, delay)]
 
 
-def test_a_store_outage_is_no_bad_message(cc, store):
+def test_a_store_outage_makes_no_poison_message(cc, store):
     def outage(payload):
         raise StoreUnavailable("down")
 
@@ -109,7 +111,7 @@ def test_the_last_attempt_goes_to_on_error_and_keeps_its_blobs(cc, store):
     cc.verify(ticket)
 
 
-def test_an_item_of_the_wrong_type_is_a_bad_message(cc):
+def test_an_item_of_the_wrong_type_makes_a_poison_message(cc):
     errors = []
     told(cc, list, cc.put(["x"]), item_type=int, on_error=lambda _, error: errors.append(error))
     assert [type(error) for error in errors] == [InvalidItem]
@@ -124,7 +126,7 @@ def test_a_message_stays_unless_on_error_ran_to_its_end(cc, on_error):
     assert told(cc, list, "garbage", cc.put(ITEMS), on_error=on_error) == [(0, 5), (1, "ack")]
 
 
-def test_a_failure_gives_back_the_rest_of_its_group_only(cc):
+def test_a_failure_nacks_the_rest_of_its_group_only(cc):
     good = cc.put(ITEMS)
     outcomes = told(cc, list, "garbage", good, good, good, groups=["a", "b", "a", None])
     assert outcomes == [(0, 5), (2, 0), (1, "ack"), (3, "ack")]
@@ -142,7 +144,7 @@ def test_a_handler_that_never_ran_acks_nothing(cc, handle):
     assert receiver.told == [(0, 5), (1, 0)]
 
 
-def test_an_interrupt_gives_everything_back_and_ends_the_threads(cc):
+def test_an_interrupt_nacks_everything_and_ends_the_threads(cc):
     def interrupt(payload):
         raise KeyboardInterrupt
 
@@ -217,7 +219,7 @@ def test_async_by_hand_and_cancelled(cc):
     assert receiver.told == [(0, "ack"), (1, "ack"), (2, 5), (3, 0)]
 
 
-def test_what_arrives_during_a_cancelled_receive_is_given_back(cc):
+def test_what_arrives_during_a_cancelled_receive_is_nacked(cc):
     receiver, receiving, cancelled = Recorder(cc.put(ITEMS)), threading.Event(), threading.Event()
 
     def slowly(receive=receiver.receive):
@@ -276,3 +278,219 @@ def test_outcomes_are_counted_and_the_log_quotes_no_data(cc, monkeypatch, caplog
 def test_bad_options_are_named(cc, options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         consumer_of(cc, Recorder(), **options)
+
+
+def redelivered(cc, handle, body, times=3, **options):
+    """One consumer gets the same message several times."""
+    receiver = Recorder(*[body] * times)
+    for attempt, incoming in enumerate(receiver.ahead, 1):
+        incoming.id, incoming.attempt = "same", attempt
+    consumer_of(cc, receiver, **options).run(handle)
+    return [outcome for _, outcome in receiver.told]
+
+
+def fail_after_reading(payload):
+    fail(list(payload))
+
+
+@pytest.mark.parametrize(
+    ("read", "options"),
+    [
+        (list, {"item_type": int}),
+        (any, {}),
+        (fail_after_reading, {"max_attempts": 1}),
+        (list, {"item_type": int, "on_error": fail}),
+    ],
+)
+def test_a_handler_runs_once_for_a_message_that_cannot_succeed(cc, read, options):
+    runs = []
+    body = cc.put([*ITEMS, "x"])
+    assert redelivered(cc, lambda p: read(runs.append(1) or p), body, **options) == [5, 10, 20]
+    assert runs == [1]
+
+
+def test_a_poison_message_is_offered_to_on_error_at_each_delivery(cc):
+    errors = []
+
+    def on_error(delivery, error):
+        errors.append((type(error), error.index))
+        assert len(errors) == 3
+
+    assert redelivered(cc, list, cc.put([1, "x"]), item_type=int, on_error=on_error)[-1] == "ack"
+    assert errors == [(InvalidItem, 1)] * 3
+
+
+def test_a_ticket_that_is_sent_again_gets_another_run(cc):
+    runs, body = [], cc.put(ITEMS)
+    told(cc, lambda payload: runs.append(any(payload)), body, body, attempt=2)
+    assert len(runs) == 2
+
+
+def test_stopping_short_makes_a_poison_message(cc):
+    errors = []
+    assert told(cc, any, cc.put(ITEMS), on_error=lambda _, e: errors.append(e)) == [(0, "ack")]
+    assert [type(error) for error in errors] == [StoppedShort]
+
+
+@pytest.mark.parametrize("instead", [lambda: None, fail])
+def test_a_reading_error_counts_even_if_the_handler_hides_it(cc, store, instead):
+    def handle(payload):
+        try:
+            list(payload)
+        except Exception:
+            instead()
+
+    def outage(_):
+        raise StoreUnavailable("down")
+
+    errors, body = [], cc.put([*ITEMS, "x"])
+    options = {"item_type": int, "on_error": lambda _, error: errors.append(type(error))}
+    assert told(cc, handle, body, **options) == [(0, "ack")]
+    store.before["get"] = outage
+    assert told(cc, handle, body, **options) == [(0, 5)]
+    assert errors == [InvalidItem]
+
+
+def test_on_invalid_sets_items_aside_and_the_message_is_acked(cc):
+    good, bad = [], []
+
+    def on_invalid(item, error):
+        bad.append((item, error.index, current_delivery().attempt))
+
+    body = cc.put([1, "x", 3])
+    assert told(cc, good.extend, body, item_type=int, on_invalid=on_invalid) == [(0, "ack")]
+    assert (good, bad) == ([1, 3], [("x", 1, 1)])
+    assert told(cc, list, body, item_type=int, on_invalid=fail) == [(0, 5)]
+
+
+def on_a_thread(call):
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(call).result()
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda cc, onward, payload: onward.producer(cc)(payload.ticket),
+        lambda cc, onward, payload: onward.producer(cc).pages(payload.ticket),
+        lambda cc, onward, payload: cc.wrap(onward.publish)(payload.ticket),
+        lambda cc, onward, payload: on_a_thread(lambda: onward.publish(str(payload.ticket))),
+        lambda cc, onward, payload: onward.publish(current_delivery().body),
+    ],
+)
+def test_a_forwarded_payload_is_not_deleted(cc, forward):
+    onward, seen = MemoryBroker(), []
+
+    def handle(payload):
+        list(payload)
+        forward(cc, onward, payload)
+
+    assert told(cc, handle, cc.put(ITEMS), delete=True) == [(0, "ack")]
+    onward.consumer(cc).run(seen.extend)
+    assert seen == ITEMS
+
+
+def test_a_look_at_the_ticket_does_not_keep_the_blobs(cc, store):
+    told(cc, lambda p: (p.ticket.id, repr(p), list(p)), cc.put(ITEMS), delete=True)
+    assert keys_in(store) == []
+
+
+def told_async(cc, handle, *bodies):
+    receiver = Recorder(*bodies)
+    asyncio.run(consumer_of(cc, receiver).arun(handle))
+    return receiver.told
+
+
+@pytest.mark.parametrize("later", [lambda c: c, asyncio.ensure_future, lambda c: [c]])
+def test_what_an_async_handler_returns_is_awaited(cc, later):
+    async def work(payload):
+        await asyncio.sleep(0)
+        return [1 / item async for item in payload]
+
+    async def handle(payload):
+        return later(work(payload))
+
+    assert told_async(cc, handle, cc.put([0]), cc.put([1])) == [(0, 5), (1, "ack")]
+
+
+def test_an_async_handler_that_returns_a_generator_acks_nothing(cc):
+    async def handle(payload):
+        return generator(payload)
+
+    receiver = Recorder(cc.put(ITEMS))
+    with pytest.raises(TypeError, match="never ran"):
+        asyncio.run(consumer_of(cc, receiver).arun(handle))
+    assert receiver.told == [(0, 5)]
+
+
+@pytest.mark.parametrize("run", [told, told_async])
+@pytest.mark.parametrize("several", [False, True])
+def test_a_returned_future_is_waited_for(cc, run, several):
+    def work(payload):
+        time.sleep(0.02)
+        return [1 / item for item in payload]
+
+    def handle(payload):
+        future = pool.submit(work, payload)
+        return [pool.submit(int), future] if several else future
+
+    with ThreadPoolExecutor(1) as pool:
+        assert run(cc, handle, cc.put([0]), cc.put([1])) == [(0, 5), (1, "ack")]
+
+
+async def with_a_cancelled_subtask(payload):
+    if list(payload) == [0]:
+        task = asyncio.ensure_future(asyncio.sleep(60))
+        task.cancel()
+        await task
+
+
+@pytest.mark.parametrize(
+    ("run", "handle"),
+    [
+        (told_async, with_a_cancelled_subtask),
+        (told, lambda payload: asyncio.run(with_a_cancelled_subtask(payload))),
+    ],
+)
+def test_a_handlers_own_cancelled_task_fails_only_its_message(cc, run, handle):
+    assert run(cc, handle, cc.put([0]), cc.put([1])) == [(0, 5), (1, "ack")]
+
+
+@pytest.mark.parametrize("swallows", [False, True])
+def test_cancelling_arun_ends_it(cc, swallows):
+    receiver = Recorder(cc.put([0]), cc.put([1]))
+
+    async def main():
+        async def handle(payload):
+            task.cancel()
+            try:
+                await asyncio.sleep(60)
+            except asyncio.CancelledError:
+                if not swallows:
+                    raise
+
+        task = asyncio.create_task(consumer_of(cc, receiver, max_attempts=1).arun(handle))
+        await asyncio.wait([task])
+        assert task.cancelled()
+
+    asyncio.run(main())
+    assert receiver.told == [(0, "ack" if swallows else 5), (1, 0)] and receiver.closed
+
+
+@pytest.mark.parametrize("details", [False, True])
+def test_a_failure_is_logged_with_where_it_happened(cc, caplog, details):
+    ticket = cc.put(["sec" + "ret"])
+    told(cc, lambda payload: {}[next(iter(payload))], ticket, attempt=3, log_details=details)
+    (record,) = caplog.records
+    fields = record.broker, record.queue, record.message_id, record.payload_id, record.attempt
+    assert fields == ("recorder", "orders", "m0", ticket.id, 3)
+    where = f"recorder queue='orders' message_id='m0' payload_id='{ticket.id}' attempt=3"
+    assert record.getMessage().startswith(f"{where}: failed: KeyError")
+    assert ("secret" in caplog.text, bool(record.exc_info)) == (details, details)
+
+
+def test_a_message_id_cannot_forge_a_log_line(cc, caplog):
+    receiver = Recorder("garbage")
+    receiver.ahead[0].id = "1\nERROR \x1b[2J"
+    consumer_of(cc, receiver).run(list)
+    assert caplog.records[0].getMessage().isprintable()

@@ -1,0 +1,107 @@
+"""The contract for adapters is public, documented and enough."""
+
+import ast
+import asyncio
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import claimcheck
+from claimcheck import adapters
+from claimcheck.adapters import AsyncConsumer, AsyncProducer, Consumer, Incoming, Producer, toolkit
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "adapter" / "postgres_queue.py"
+SHIPPED = ["_aws", "aws_lambda", "kafka", "nats", "rabbitmq", "redis_streams", "sns", "sqs"]
+PUBLIC = {
+    "claimcheck": claimcheck.__all__,
+    "claimcheck.adapters": [*adapters.__all__, "toolkit", "_aws"],
+    "claimcheck.adapters.toolkit": toolkit.__all__,
+}
+
+
+@pytest.mark.parametrize(
+    "path", [EXAMPLE, *(ROOT / "adapters" / f"{name}.py" for name in SHIPPED)], ids=lambda p: p.stem
+)
+def test_an_adapter_uses_public_names_only(path):
+    used = []
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("claimcheck") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = ".".join(filter(None, ["claimcheck.adapters" * node.level, node.module]))
+            if module.startswith("claimcheck"):
+                used += [(module, alias.name) for alias in node.names]
+        elif isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+            # Kafka's own error codes begin with an underscore too, but are in capitals.
+            assert ast.unparse(node.value) == "self", ast.unparse(node)
+    assert used and [(m, name) for m, name in used if name not in PUBLIC.get(m, ())] == []
+
+
+def test_every_public_name_is_documented():
+    text = "".join(
+        (ROOT / "docs" / f"{p}.md").read_text() for p in ("brokers", "writing-an-adapter")
+    )
+    names = [*adapters.__all__, *toolkit.__all__, *adapters.ConsumerOptions.__optional_keys__]
+    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
+
+
+def test_the_example_is_short():
+    assert len(EXAMPLE.read_text().splitlines()) < 80
+
+
+@pytest.mark.slow
+def test_mypy_sees_a_consumers_options(tmp_path):
+    package = tmp_path / "claimcheck"  # laid out as in the wheel
+    package.mkdir()
+    for path in [*(ROOT / "claimcheck").iterdir(), ROOT / "adapters"]:
+        (package / path.name).symlink_to(path)
+    (tmp_path / "program.py").write_text(
+        "from claimcheck import ClaimCheck\n"
+        "from claimcheck.adapters import sqs\n"
+        "sqs.consumer(ClaimCheck('s'), None, 'q', max_attempts=3, log_details=True)\n"
+        "sqs.consumer(ClaimCheck('s'), None, 'q', max_atempts=3)\n"
+        "sqs.consumer(ClaimCheck('s'), None, 'q', retry_delay='5s')\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--no-site-packages"]
+    done = subprocess.run([*command, "program.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert re.findall(r"program.py:(\d): error", done.stdout) == ["4", "5"], done.stdout
+
+
+class Slip(adapters.Publisher, adapters.Receiver):
+    """An async broker for one message."""
+
+    broker = queue = "slip"
+    limit = 1 << 20
+    text = None
+
+    async def publish(self, message):
+        self.text = message.text
+
+    async def receive(self):
+        self.exhausted = True
+        return [Incoming(None, self.text)]
+
+    async def ack(self, incoming):
+        self.text = None
+
+    async def nack(self, incoming, delay):
+        pass
+
+
+def test_an_async_adapter_works_with_the_async_classes_only(cc):
+    slip, seen = Slip(), []
+
+    async def round_trip():
+        await AsyncProducer(cc, slip)([1, 2])
+        await AsyncConsumer(cc, lambda: slip).arun(seen.extend)
+
+    asyncio.run(round_trip())
+    assert (seen, slip.text) == ([1, 2], None)
+    with pytest.raises(TypeError, match="AsyncProducer"):
+        Producer(cc, slip)
+    with pytest.raises(TypeError, match="AsyncConsumer"):
+        Consumer(cc, Slip).run(list)

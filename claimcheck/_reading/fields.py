@@ -22,7 +22,6 @@ from .._format.ticket import Ticket, message_bytes
 from .._runtime.steps import Out, Steps, Stream
 from .._transfer.context import Context
 from ..errors import InvalidItem, InvalidTicket
-from . import body as bodies
 from .items import Contents, OnInvalid, Place, Reading, Run, Stored
 from .payload import Payload
 
@@ -130,19 +129,20 @@ def schema_for(item_type: Any, handler: Any) -> Any:
 
     def from_other(value: Any) -> Payload[Any]:
         loading = _loading.get()
-        if isinstance(value, Payload) and value.ticket is not None:
-            same = value._item_type == wanted
-            return value if same else Payload(value._contents, wanted, value._on_invalid)
-        if isinstance(value, _Generator):
-            return _Generator(value._contents, wanted)
         if isinstance(value, dict) and "claimcheck" in value:
             if loading is None:
                 raise InvalidTicket("the field holds a ticket; read the message with cc.loads()")
-            found = bodies.find(loading.context, value)
-            if isinstance(found, Ticket) and found.kind == "items":
-                return _opened(loading, Stored(loading.context, found), wanted)
+            ticket = Ticket.parse(json_of(value), loading.context.limits)
+            admit(loading.context.encryption, ticket)
+            if ticket.kind == "items":
+                return _opened(loading, Stored(loading.context, ticket), wanted)
         elif isinstance(value, list) and loading and loading.on_invalid:
             return _opened(loading, Listed(value), wanted)
+        elif isinstance(value, Payload) and value.ticket is not None:
+            same = value._item_type == wanted
+            return value if same else Payload(value._contents, wanted, value._on_invalid)
+        elif isinstance(value, _Generator):
+            return _Generator(value._contents, wanted)
         elif _is_lazy(value):
             return _Generator(Unread(value), wanted)
         raise PydanticCustomError("payload_type", "Input should be a list, a generator or a ticket")
@@ -227,18 +227,22 @@ def _payloads_in(value: Any) -> Iterator[Payload[Any]]:
 
 
 def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid | None) -> Any:
-    from pydantic import ValidationError
-
-    from .._codec.validate_on_read import adapter_for, describe
-
+    if not hasattr(model, "__pydantic_validator__"):
+        raise TypeError("loads takes the class of a pydantic model; use open() for a list")
     data, limits = _json_in(context, message), context.limits
     if nests_deeper(data, limits.max_depth):
         raise limits.exceeded("max_depth", "the nesting of the message")
     loading = _Loading(context, on_invalid, [])
     token = _loading.set(loading)
     try:
-        loaded = adapter_for(model).validate_json(data, by_alias=True, by_name=True)
-    except ValidationError as error:  # its text quotes the message
+        loaded = model.__pydantic_validator__.validate_json(data, by_alias=True, by_name=True)
+    except ValueError as error:  # its text quotes the message
+        from pydantic import ValidationError
+
+        from .._codec.validate_on_read import describe
+
+        if not isinstance(error, ValidationError):
+            raise
         raise InvalidItem(
             f"the message is no valid {error.title} ({describe(error, model)});"
             " fix its producer or the model"

@@ -13,13 +13,14 @@ from .._reading.payload import Payload
 from .._runtime.steps import Steps
 from .._transfer.context import Context
 from .._transfer.upload import Upload
-from ..errors import TooLarge, naming
+from ..errors import ClaimCheckError, TooLarge, naming
 from .draw import Draw
 from .put import put
 
 # What a ticket needs whose blobs are listed in an index, beside the store's URL; and its seal.
 _STORED_TICKET_BYTES = 680
 _SEAL_BYTES = 260
+_MARK = layout.random_id()  # never leaves the process, so no data holds it
 
 
 class _Field(NamedTuple):
@@ -31,11 +32,14 @@ class _Field(NamedTuple):
         contents = self.payload._contents
         return len(contents.items) if isinstance(contents, Listed) else math.inf
 
-    def items(self) -> Any:
+    def take(self) -> tuple[Any, Any]:
+        """The items, and the type that `put` has yet to validate them as."""
         contents = self.payload._contents
-        if isinstance(contents, Unread):
-            return contents.take()
-        return contents.items if isinstance(contents, Listed) else self.payload
+        if isinstance(contents, Listed):
+            is_model = hasattr(self.item_type, "__pydantic_fields_set__")
+            proven = is_model and list(set(map(type, contents.items))) == [self.item_type]
+            return contents.items, None if proven else self.item_type
+        return contents.take() if isinstance(contents, Unread) else self.payload, self.item_type
 
     def forwardable(self, context: Context) -> Ticket | None:
         """Its ticket, if a reader with our store and keys can follow that."""
@@ -49,21 +53,18 @@ class _Field(NamedTuple):
 
 def _skeleton(model: Any) -> tuple[list[str], list[_Field]]:
     """The model's JSON, cut where each field's ticket goes."""
-    from .._codec.validate_on_read import adapter_for
-
-    mark = layout.random_id()
     seen: list[_Field] = []
 
     def stand_in(payload: Payload[Any], item_type: Any) -> str:
         seen.append(_Field(payload, item_type))
-        return f"{mark}{len(seen) - 1}"
+        return f"{_MARK}{len(seen) - 1}"
 
     token = placeholder.set(stand_in)
     try:
-        text = adapter_for(type(model)).dump_json(model).decode()
+        text = model.__pydantic_serializer__.to_json(model).decode()
     finally:
         placeholder.reset(token)
-    first, *rest = text.split(f'"{mark}')
+    first, *rest = text.split(f'"{_MARK}')
     cuts = [part.partition('"') for part in rest]  # a union may have seen a field twice
     return [first, *(after for _, _, after in cuts)], [seen[int(number)] for number, _, _ in cuts]
 
@@ -72,7 +73,7 @@ def dumps(
     context: Context, model: Any, awaits: bool, budget: int, key: str | None, draws: list[Draw]
 ) -> Steps[tuple[str, tuple[Ticket, ...]]]:
     """The message and its tickets. `draws` gets what was drawn from, in case the send fails."""
-    if not hasattr(type(model), "__pydantic_core_schema__"):
+    if not hasattr(type(model), "__pydantic_serializer__"):
         raise TypeError(f"dumps takes a pydantic model, not a {type(model).__name__}; use put()")
     if key is not None and not (isinstance(key, str) and key):
         raise ValueError("idempotency_key must be a str that is not empty")
@@ -91,15 +92,16 @@ def dumps(
             field, later = fields[number], len(new) - done - 1
             share = max(room - later * reserve, room // (later + 1))
             own_key = key and f"{key}/{number}"
-            with naming(f"list {number + 1} of {len(fields)} in the model"):
-                draws.append(draw := Draw(field.items(), awaits))
-                try:
-                    tickets[number] = yield from put(
-                        context, draw, awaits, share, None, field.item_type, own_key, uploads
-                    )
-                except TooLarge as error:
-                    if share < reserve:
-                        raise _no_room(budget, len(fields)) from error
+            try:
+                items, item_type = field.take()
+                draws.append(draw := Draw(items, awaits))
+                tickets[number] = yield from put(
+                    context, draw, awaits, share, None, item_type, own_key, uploads
+                )
+            except ClaimCheckError as error:
+                if isinstance(error, TooLarge) and share < reserve:
+                    raise _no_room(budget, len(fields)) from error
+                with naming(f"list {number + 1} of {len(fields)} in the model"):
                     raise
             texts[number] = str(tickets[number])
             room -= len(texts[number])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks import faults
 from claimcheck import ClaimCheck, StoreUnavailable
+from tests.faults import weather
 from tests.support.proxy import Proxy
 
 ITEMS = list(range(100))
@@ -16,9 +16,10 @@ def proxy(rgw_url):
         yield proxy
 
 
+@pytest.mark.slow
 def test_seeded_runs_end_in_the_exact_items_or_the_right_error(rgw_url, sdk):
-    seeds = [seed for seed, mix in enumerate(faults.MIXES) if sdk in mix]
-    outcomes = {outcome for _, outcome in faults.run_all(rgw_url, seeds, parallel=8)}
+    seeds = [seed for seed, mix in enumerate(weather.MIXES) if sdk in mix]
+    outcomes = {outcome for _, outcome in weather.run_all(rgw_url, seeds, parallel=8)}
     assert [outcome for outcome in outcomes if outcome.startswith("FAILED")] == []
     assert {"exact", "StoreMisconfigured"} < outcomes
 
@@ -28,7 +29,7 @@ def test_a_transfer_that_never_succeeds_is_not_called_corrupt(bucket, proxy, sdk
     with ClaimCheck(bucket.store(), inline=False) as cc:
         ticket = cc.put(ITEMS)
     proxy.decide = lambda request: fault
-    with ClaimCheck(bucket.via(proxy.url).store(sdk), timeout="0.7s") as cc:
+    with ClaimCheck(bucket.via(proxy.url).store(sdk), timeout="0.4s") as cc:
         with pytest.raises(StoreUnavailable):
             next(iter(cc.open(ticket)))
         proxy.decide = lambda request: None
@@ -48,7 +49,8 @@ def test_a_record_whose_reply_was_lost_keeps_its_blobs(bucket, proxy, sdk, fault
     assert len(bucket.keys()) == 2 + 1
 
 
-def test_a_put_that_fails_after_its_record_landed_is_mended_by_the_next(bucket, proxy, sdk):
+@pytest.mark.slow
+def test_a_put_that_fails_after_its_record_landed_is_completed_by_the_next(bucket, proxy, sdk):
     def land_then_stall(request):
         if "/keys/" in request.path:
             proxy.decide = lambda request: "stall"

@@ -1,6 +1,7 @@
 """No ticket before its blobs, and one budget for the message."""
 
 import asyncio
+import itertools
 import json
 import os
 import pickle
@@ -56,14 +57,15 @@ def test_a_failed_upload_sends_nothing_and_leaves_nothing(store, name, error):
 @pytest.mark.parametrize("error", [ValueError("mine"), KeyboardInterrupt()])
 def test_a_raising_generator_sends_nothing_and_leaves_nothing(cc, store, error):
     def lines():
-        yield from range(95)
-        raise error
+        for number in itertools.count():
+            if store.called("put"):
+                raise error
+            yield number
 
     sent, store.before["put"] = [], lambda _: time.sleep(0.05)
     with pytest.raises(type(error)) as caught:
         cc.wrap(sent.append)(lines())
     assert caught.value is error
-    assert store.called("put")
     time.sleep(0.1)  # a write that was under way would land now
     assert (sent, keys_in(store)) == ([], [])
 

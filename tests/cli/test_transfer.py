@@ -189,7 +189,9 @@ def test_a_payload_on_azure(monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    done = run("--help", PYTHONPROFILEIMPORTTIME="1")
+    done = subprocess.run(
+        [*COMMAND, "--help"], env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True
+    )
     imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
     assert "click" in imported
     assert imported.isdisjoint({"boto3", "botocore", "pydantic", "cryptography", "asyncio"})

@@ -46,7 +46,12 @@ def test_a_foreign_rule_is_never_written_back(bucket, watched, proxy, sdk, their
 def test_an_owners_edit_during_a_put_stands(bucket, watched, proxy):
     set_rules(bucket, LOGS)
     edited = LOGS | {"Status": "Disabled"}
-    proxy.decide = lambda r: set_rules(bucket, edited) if r.method == "PUT" else None
+
+    def edit_before_our_first_write(request):
+        if [r for r in proxy.requests if r.method == "PUT"] == [request]:
+            set_rules(bucket, edited)
+
+    proxy.decide = edit_before_our_first_write
     put(watched.store())
     assert rules_of(bucket) == {"theirs-0": edited | {"ID": "theirs-0"}}
 

@@ -8,6 +8,7 @@ under `dumps`, which gets each field through `placeholder`.
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextvars import ContextVar
@@ -27,6 +28,7 @@ from .payload import Payload
 
 T = TypeVar("T")
 _MARK = "claimcheck_payload"
+_TICKET = re.compile(rb'\s*\{\s*"claimcheck"')
 
 
 class _Loading(NamedTuple):
@@ -249,7 +251,7 @@ def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid 
         ) from None
     finally:
         _loading.reset(token)
-    if context.encryption and any(p.ticket is None and len(p) for p in payloads_in(loaded)):
+    if context.encryption and any(p.ticket is None for p in payloads_in(loaded)):
         admit(context.encryption, None)
     for payload in loading.opened:  # what a validator has read says nothing of the handler
         payload._began = payload._ended = False
@@ -260,7 +262,7 @@ def _json_in(context: Context, message: Message) -> bytes:
     if not isinstance(message, Ticket):
         text = json_of(message) if isinstance(message, Mapping) else message
         data = message_bytes(text, context.limits)
-        if message_kind(data) != "envelope":
+        if message_kind(data) != "envelope" and not _TICKET.match(data):
             return data
         if isinstance(found := classify(data, context.limits), Plain):
             return message_bytes(found.body, context.limits)

@@ -27,6 +27,7 @@ from ..errors import InvalidItem
 
 _FIRST_ITEMS = 16
 _MOST_HELD = 256
+_STREAM_METHODS = ("__next__", "__anext__", "read")
 
 
 @dataclass
@@ -94,11 +95,10 @@ class Draw:
         self._earlier: _Drawn | None = None
         if type(source) is list or _has(source, "__pydantic_fields_set__"):
             return
-        flows = _has(source, "__next__", "__anext__", "read")
-        if isinstance(source, Sized) and not flows:
+        if isinstance(source, Sized) and not _has(type(source), *_STREAM_METHODS):
             return
         self._drawn, self._earlier, self.start = _Drawn(), _recall(source), _position(source)
-        if flows and not _has(source, "execute"):
+        if _has(source, *_STREAM_METHODS, "__arrow_c_stream__") and not _has(source, "execute"):
             if self._earlier is not None and self.start != 0:
                 raise self._refusal()
         elif awaits and isinstance(source, AsyncIterable):

@@ -207,6 +207,14 @@ def test_a_bad_message_is_refused_without_being_quoted(cc, text):
     assert "secret" not in str(caught.value)
 
 
+def test_a_ticket_is_not_taken_for_a_model_whose_fields_have_defaults(cc):
+    class Loose(BaseModel):
+        lines: Payload[int] | None = None
+
+    with pytest.raises(InvalidTicket, match="open"):
+        cc.loads(str(cc.put([1])), Loose)
+
+
 def test_a_wrapped_sender_takes_a_model_and_a_key_repeats_its_tickets(cc):
     sent = []
     for _ in range(2):

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import ne
 from typing import Any
 
-_COMPARISONS_PER_KEY = 128
+COMPARISONS_PER_KEY = 128
 _HUGE_INT_BITS = 1 << 12
 
 
@@ -22,7 +22,7 @@ def collide(keys: Collection[Any]) -> bool:
         comparisons += len(sharing) ** 2
         if len(sharing) > 1 and any(map(_is_slow_to_compare, sharing)):
             return True
-    return comparisons > _COMPARISONS_PER_KEY * len(keys)
+    return comparisons > COMPARISONS_PER_KEY * len(keys)
 
 
 def _is_slow_to_compare(key: Any) -> bool:

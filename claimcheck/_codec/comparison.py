@@ -1,84 +1,117 @@
-"""Compare a value with what came back from a round trip."""
+"""Compare values with what came back from a round trip, a column at a time."""
 
 from __future__ import annotations
 
-import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, time
 from decimal import Decimal
-from functools import cached_property
+from enum import Enum
+from itertools import chain
+from operator import is_
 from typing import Any
 
-from pydantic import BaseModel
+from . import zones
+from .columns import numbered, split
+from .records import field_names, state_of
+from .values import conversion
 
 _NUMBERS = {bool, int, float, Decimal}
+Values = Sequence[Any]
+_Parts = Iterator[tuple[str, Values, Values]]
 
 
-def is_record(value: Any) -> bool:
-    return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
-
-
-def fields_of(dataclass: Any) -> dict[str, Any]:
-    return {f.name: getattr(dataclass, f.name, None) for f in dataclasses.fields(dataclass)}
-
-
-def _state(record: Any) -> dict[str, Any]:
-    """All that a record holds, declared or not, except its caches."""
-    state = {
-        name: value
-        for name, value in getattr(record, "__dict__", {}).items()
-        if not (name[:2] == "__" or isinstance(_on_class(record, name), cached_property))
-    }
-    if isinstance(record, BaseModel):
-        return state | (record.__pydantic_extra__ or {}) | (record.__pydantic_private__ or {})
-    return state | fields_of(record)
-
-
-def _on_class(record: Any, name: str) -> Any:
-    return next((vars(kind)[name] for kind in type(record).__mro__ if name in vars(kind)), None)
-
-
-def _origin(value: Any) -> Any:
+def origin_of(kind: type) -> Any:
     """A generic model is the same class whatever its parameters."""
-    return getattr(value, "__pydantic_generic_metadata__", {}).get("origin") or type(value)
+    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
 
 
-def difference(before: Any, after: Any, exact: bool = False) -> str | None:
-    """The path of the first value that differs; None if there is none.
+def difference(
+    before: Values, after: Values, exempt: Callable[[type], object], exact: bool = False
+) -> str | None:
+    """The path to a value that differs; None if there is none. Keys, which may be data, are `*`.
 
-    NaN equals itself. Unless `exact`, so do 1 and 1.0, and a dict and its subclass.
+    NaN equals itself. Unless `exact`, so do 1 and 1.0, and a value and its conversion.
+    Values of an `exempt` class are not compared.
     """
-    if before is after:
+    if all(map(is_, before, after)):
         return None
-    if type(before) is not type(after) and _origin(before) is not _origin(after):
-        both_dicts = isinstance(before, dict) and isinstance(after, dict)
-        if exact or not (both_dicts or {type(before), type(after)} <= _NUMBERS):
-            return ""
-    members: list[tuple[object, Any, Any]]
-    if is_record(before):
-        before, after = _state(before), _state(after)
-        members = [(k, before.get(k, ...), after.get(k, ...)) for k in before | after]
-    elif isinstance(before, dict | set | frozenset):
-        twins = {key: key for key in after}
-        if twins.keys() != set(before):
-            return ""
-        members = [("*", key, twins[key]) for key in before]  # keys may be data: not in the path
-        if isinstance(before, dict):
-            members += [("*", value, after[key]) for key, value in before.items()]
-    elif isinstance(before, list | tuple):
-        if len(before) != len(after):
-            return ""
-        members = list(zip(range(len(before)), before, after, strict=True))
+    ones, others = set(map(type, before)), set(map(type, after))
+    parts: _Parts
+    if len(ones) > 1 or len(others) > 1:
+        pairs, choices = numbered(zip(map(type, before), map(type, after), strict=True))
+        groups = split(before, choices, len(pairs)), split(after, choices, len(pairs))
+        parts = (("", *group) for group in zip(*groups, strict=True))
     else:
-        same = before == after or (before != before and after != after)
-        return None if same and _clock(before) == _clock(after) else ""
-    for step, one, other in members:
-        if (place := difference(one, other, exact)) is not None:
-            return f".{step}{place}"
+        one, other = ones.pop(), others.pop()
+        if exempt(one):
+            return None
+        if origin_of(one) is origin_of(other) or (not exact and _interchangeable(one, other)):
+            parts = _parts(before, after)
+        elif not exact and not issubclass(one, Enum) and (table := conversion(one)):
+            parts = iter([("", table(before), after)])
+        else:
+            return ""
+    for step, inner_before, inner_after in parts:
+        if len(inner_before) != len(inner_after):
+            return step
+        if (path := difference(inner_before, inner_after, exempt, exact)) is not None:
+            return step + path
     return None
+
+
+def _interchangeable(one: type, other: type) -> bool:
+    return {one, other} <= _NUMBERS or (issubclass(one, dict) and issubclass(other, dict))
+
+
+_UNLIKE: tuple[str, Values, Values] = ("", [None], [])
+
+
+def _parts(before: Values, after: Values) -> _Parts:
+    """The columns that remain to be compared. Two of unlike length are a difference."""
+    first = before[0]
+    if field_names(type(first)) is not None:
+        one, other = state_of(before), state_of(after)
+        for name in one | other:
+            yield f".{name}", one.get(name, ()), other.get(name, ())
+    elif isinstance(first, dict | set | frozenset | list | tuple | deque):
+        if list(map(len, before)) != list(map(len, after)):
+            yield _UNLIKE
+        members, twins = _flat(before), _flat(after)
+        if isinstance(first, dict | set | frozenset) and not all(map(is_, members, twins)):
+            after = list(map(_in_order_of, before, after))
+            twins = _flat(after)
+        yield ".*", members, twins
+        if isinstance(first, dict):
+            yield ".*", _flat([v.values() for v in before]), _flat([v.values() for v in after])
+    elif type(first) in (datetime, time):
+        if list(map(_clock, before)) != list(map(_clock, after)):
+            yield _UNLIKE
+    elif list(before) != list(after) and not all(map(_equal, before, after)):
+        yield _UNLIKE
+
+
+def _flat(containers: Values) -> list[Any]:
+    return list(chain.from_iterable(containers))
+
+
+def _in_order_of(model: Any, other: Any) -> Any:
+    """`other` with its keys in the order of their equals in `model`, if each has one."""
+    twins = dict(zip(other, other, strict=True))
+    if not all(map(twins.__contains__, model)):
+        return other
+    keys = list(map(twins.__getitem__, model))
+    return {key: other[key] for key in keys} if isinstance(other, dict) else keys
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return bool(one == other or (one != one and other != other))
 
 
 def _clock(value: Any) -> object:
-    """What `==` overlooks in a time."""
-    if isinstance(value, datetime | time):
-        return value.utcoffset(), value.fold, getattr(value.tzinfo, "key", None)
-    return None
+    """What `==` overlooks in a time, and what it gets wrong in a repeated hour."""
+    if type(value) is datetime and not zones.is_storable(value.tzinfo):
+        [value] = zones.in_standard_zone([value])
+    moves = value.tzinfo is not None and value.tzinfo.utcoffset(None) is None
+    key = getattr(value.tzinfo, "key", None) if moves else None
+    return value.replace(tzinfo=None), value.utcoffset(), value.fold, key

@@ -1,197 +1,246 @@
-"""Encode one item exactly, or say where and why it cannot be.
-
-The compiled packer does nearly all the work. `careful` is the slow path: it handles what the
-packer refuses (other dict keys, lone surrogates) and finds the path to a value that is at fault.
-"""
+"""Turn items into encoded runs, or name the item that cannot be stored."""
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Generator
-from itertools import chain
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._limits import Limits
-from ..errors import InvalidItem, TooLarge, field_name
-from . import extensions, records
-from .collisions import collide
-from .extensions import DICT, FROZENSET, SET, TAGS, TUPLE, Unstorable
-from .packer import EXACT, SORT_KEYS, packb
+from ormsgpack import packb
 
-_NATIVE = frozenset({type(None), bool, int, float, str, bytes})
-_WALKABLE = _NATIVE | {dict, list, tuple, set, frozenset}
-_SCALARS = frozenset(extensions.WRITERS) - {int}
-_TUPLE_TAG = TAGS[TUPLE]
+from . import blame, columns, msgpack_depth
+from .column_writer import ColumnWriter, keeps_plain, pack_columns
+from .columns import Column
+from .extensions import pack
+from .row_reader import decode_rows
+from .row_writer import (
+    EXACT,
+    NOT_PLAIN,
+    SORTED,
+    array_header,
+    as_rows,
+    members_of,
+    pack_plain,
+    pack_rows,
+)
+from .settings import CodecSettings
+from .snapshots import Snapshots
+from .unstorable import PastLimit, UnknownType, Unstorable
+
+if TYPE_CHECKING:
+    from .validate_on_put import Vetter
+
+# A run is meant to be freed before the cyclic collector wakes up, and yet be worth its columns.
+_RUN_BYTES = 16_000
+_FEWEST_ITEMS, _MOST_ITEMS = 256, 2048
+_MOST_RUN_BYTES = 1 << 20
+RUN_OVERHEAD = 48
+"""More bytes than a batch spends on holding one run."""
+# Nothing runs between two items of these, so nothing can change one that has been drawn.
+_AT_REST = {type(iter(items)) for items in ([0], (0,), range(1), {0}, deque([0]), {0: 0}.values())}
 
 
-class _Converters(dict[type, Callable[[Any], Any]]):
-    def __missing__(self, kind: type) -> Callable[[Any], Any]:
-        self[kind] = records.converter(kind)
-        return self[kind]
-
-
-class _NeedsCare(Exception):
-    """Sends an item to the slow path."""
-
-
-def _needs_care(value: object) -> Any:
-    raise _NeedsCare
-
-
-def _serve(converters: _Converters, raised: list[BaseException]) -> Generator[Any, Any, None]:
-    """The packer's hook. The packer drops what a hook raises, Ctrl-C included.
-
-    Unlike a function, a generator is already inside `try` when a signal handler runs.
-    """
-    try:
-        value = yield
-        while True:
-            value = yield converters[type(value)](value)
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        raised.append(error)
+class Run(NamedTuple):
+    size: int
+    data: bytes
+    """Columns, or items in format 1 with no array round them."""
+    values: int | None = None
+    """What columns count for against `max_values`; None for format 1."""
 
 
 class Encoder:
-    """For one thread at a time. `canonical` gives equal items equal bytes, whatever their order."""
+    """For one payload. Finished runs collect in `runs`.
 
-    def __init__(self, limits: Limits, canonical: bool = False) -> None:
-        self.options = EXACT | SORT_KEYS if canonical else EXACT
-        self._limits = limits
-        self._canonical = canonical
-        self._converters = _Converters(extensions.WRITERS)
-        self._converters[tuple] = lambda value: [_TUPLE_TAG, *value]
-        self._converters[set] = self._converters[frozenset] = _needs_care
-        self._raised: list[BaseException] = []
-        self._start_hook()
+    `digest` is given the items in a form that is the same however they are cut into runs, and
+    whatever the order of their keys and set members: format 1, sorted.
+    """
 
-    def _start_hook(self) -> None:
-        self.hook = _serve(self._converters, self._raised).send
-        self.hook(None)
+    def __init__(
+        self,
+        settings: CodecSettings,
+        item_type: Any = None,
+        digest: Callable[[bytes], None] | None = None,
+    ) -> None:
+        self.runs: deque[Run] = deque()
+        self.digests_as_first_release = False
+        """That could not store what needs a conversion, and so digested the validated item."""
+        self._settings = settings
+        self._digest = digest
+        self._vetter: Vetter | None = None
+        if item_type is not None:
+            from .validate_on_put import Vetter
 
-    def encode(self, item: object, index: int) -> bytes:
+            self._vetter = Vetter(item_type, settings)
+        self._tries_plain = item_type is None and keeps_plain(settings)
+        limits = settings.limits
+        self._room = min(
+            _MOST_RUN_BYTES,
+            limits.max_item_bytes,
+            limits.max_values,
+            limits.max_batch_bytes - RUN_OVERHEAD,
+        )
+        self._length = _FEWEST_ITEMS
+        self._index = 0
+        self._packed: list[bytes] = []
+        self._sorted: list[bytes] = []
+        self._copies: list[Any] = []
+        self._snapshots = Snapshots(settings)
+
+    def wanted(self, room: int) -> int:
+        """How many items to draw for the next run, if its batch has room for `room`."""
+        return min(self._length, room)
+
+    def take(self, items: Iterator[Any], room: int) -> bool:
+        """Encode one run's worth of items. False if the iterator has ended."""
+        start, wanted = self._index, self.wanted(room)
+        if type(items) in _AT_REST:
+            self._encode(list(islice(items, wanted)))
+            return self._index - start == wanted
+        is_full = any(map(self.gatherer(), islice(items, wanted)))
+        self.flush()
+        return is_full or self._index - start == wanted
+
+    def gatherer(self) -> Callable[[Any], bool]:
+        """A function that holds an item as it is now, and says if it is time to `flush`."""
+        gathering = self._gather()
+        next(gathering)
+        return gathering.send
+
+    def _gather(self) -> Generator[bool, Any, None]:
+        """A generator, since resuming one is quicker than calling a method."""
+        item, size, room = (yield False), 0, self._room
+        if self._tries_plain and type(item) in (dict, list):
+            keep, keep_sorted = self._packed.append, self._digest and self._sorted.append
+            while True:
+                try:
+                    size += len(data := pack(item))  # both packers, as `pack_plain` explains
+                    if size > room:
+                        break
+                    exact = packb(item, None, SORTED if keep_sorted else EXACT)
+                except (*NOT_PLAIN, MemoryError):
+                    break
+                keep(data)
+                if keep_sorted:
+                    keep_sorted(exact)
+                item = yield False
+        snapshots = self._snapshots
+        small, keep, copied = snapshots.small, self._copies.append, snapshots.size
+        copied[0] = 0
+        while size <= room:
+            kind = type(item)
+            if kind is str:
+                size += len(item)
+            elif kind not in small:
+                try:
+                    item = snapshots[kind](item)
+                except (Unstorable, PastLimit, RecursionError) as fault:
+                    held = self._validated(item) if isinstance(fault, UnknownType) else None
+                    if held is None:
+                        break
+                    item = held
+                size += copied[0]
+                copied[0] = 0
+            keep(item)
+            item = yield size > room
+        keep(item)  # uncopied, which is safe since nothing more is drawn before it is encoded
+        yield True
+
+    def _validated(self, item: Any) -> Any:
+        if self._vetter is None:
+            return None
         try:
-            data: bytes = packb(item, self.hook, self.options)
-        except TypeError:
-            data = b""
-        return data if data and self.is_exact(item) else self.careful(item, index)
+            held = self._vetter.validated(item)
+            return held._replace(valid=self._snapshots.of(held.valid))
+        except (Unstorable, PastLimit, RecursionError):
+            return None
 
-    def is_exact(self, item: object) -> bool:
-        """False if a packed item holds a type that bypasses the hook, such as bytearray."""
-        level = [item]
-        while level:
-            kinds = set(map(type, level))
-            if kinds <= _WALKABLE:
-                level = gc.get_referents(*level)
-                continue
-            try:
-                level = gc.get_referents(*[v for v in level if type(v) in _WALKABLE]) + [
-                    self._converters[type(v)](v)
-                    for v in level
-                    if type(v) not in _WALKABLE and type(v) not in _SCALARS
+    def flush(self) -> None:
+        """Encode what has been gathered."""
+        packed, in_order, copies = self._packed, self._sorted, self._copies
+        self._packed, self._sorted, self._copies = [], [], []
+        if packed:
+            array = b"".join([array_header(len(packed)), *packed])
+            if msgpack_depth.nests_deeper(array, self._settings.limits.max_depth + 1):
+                self._encode(decode_rows(array))  # to find the item
+            else:
+                if self._digest:
+                    self._digest(b"".join(in_order))
+                self._emit(Run(len(packed), members_of(array)))
+        self._encode(copies)
+
+    def _encode(self, items: Sequence[Any]) -> None:
+        if not items:
+            return
+        try:
+            return self._emit(self._run(items))
+        except (RecursionError, MemoryError) as error:
+            deep = isinstance(error, RecursionError)
+            fault: Exception = PastLimit("max_depth" if deep else "max_item_bytes")
+        except (Unstorable, PastLimit) as error:
+            fault = error
+        if len(items) > 1:
+            self._encode(items[: len(items) // 2])
+            self._encode(items[len(items) // 2 :])
+        elif isinstance(fault, Unstorable):
+            raise blame.invalid(items[0], self._index, fault, self._column_alone)
+        else:
+            raise blame.too_large(items[0], self._index, fault.args[0], self._settings.limits)
+
+    def _emit(self, run: Run) -> None:
+        self.runs.append(run)
+        self._index += run.size
+        per_item = max(1, len(run.data) // run.size)
+        length = min(_MOST_ITEMS, max(_FEWEST_ITEMS, _RUN_BYTES // per_item))
+        self._length = max(1, min(length, self._room // 2 // per_item))
+
+    def _column_alone(self, values: Sequence[Any]) -> Column:
+        return ColumnWriter(self._settings, self._settings.limits.max_item_bytes).column(values)
+
+    def _run(self, items: Sequence[Any]) -> Run:
+        limits = self._settings.limits
+        room = self._room if len(items) > 1 else limits.max_item_bytes
+        may_be_plain = self._tries_plain and type(items[0]) in (dict, list)
+        if may_be_plain and (array := pack_plain(items, room, limits.max_depth)):
+            run = self._checked(Run(len(items), members_of(array)), room)
+            if self._digest:
+                self._digest(members_of(pack_rows(list(items), True)))
+            return run
+        if self._vetter is None:
+            given = stored = ColumnWriter(self._settings, room).column(items)
+        else:
+            given, stored = self._vetter.columns(items, lambda: ColumnWriter(self._settings, room))
+        if stored.tag == columns.NATIVE:
+            run = Run(len(items), members_of(stored.stored))
+        elif stored.tag == columns.ROWS:
+            run = Run(len(items), members_of(stored.data))
+        elif self._settings.columns:
+            run = Run(len(items), *pack_columns(stored, limits.max_values))
+        else:
+            run = Run(len(items), members_of(pack_rows(as_rows(stored))))
+        run = self._checked(run, room)
+        if self._digest:
+            rows = as_rows(given, True)
+            if self.digests_as_first_release and given is not stored:
+                pairs = zip(items, rows, as_rows(stored, True), strict=True)
+                rows = [
+                    valid if self._needs_conversion(item) else row for item, row, valid in pairs
                 ]
-            except Unstorable:
-                return False
-        return True
+            self._digest(members_of(pack_rows(rows, True)))
+        return run
 
-    def recover(self) -> None:
-        """After the packer failed: pass on an exception that was not ours."""
-        if self._raised:
-            error = self._raised.pop()
-            self._start_hook()
-            if not isinstance(error, Unstorable | _NeedsCare):
-                raise error
+    def _needs_conversion(self, item: Any) -> bool:
+        writer = ColumnWriter(self._settings, self._settings.limits.max_item_bytes)
+        writer.column([item])
+        return writer.widened
 
-    def careful(self, item: object, index: int) -> bytes:
-        self.recover()
-        path: list[object] = []
-        try:
-            data: bytes = packb(self._lower(item, path, False), None, self.options)
-        except Unstorable as fault:
-            where = "".join(f"[{step}]" for step in path)
-            raise InvalidItem(f"item {index}{' at ' if where else ''}{where} {fault}") from None
-        except TooLarge:
-            raise self._limits.exceeded("max_depth", f"the nesting of item {index}") from None
-        return data
-
-    def _lower(self, value: Any, path: list[object], hashed: bool) -> Any:
-        """`value` in types that the packer writes as they are. On a fault, `path` leads to it."""
-        kind = type(value)
-        if kind is str:
-            return value if _is_utf8(value) else extensions.write_raw_text(value)
-        if kind in _NATIVE and (kind is not int or -(1 << 63) <= value < 1 << 64):
-            return value
-        if kind in extensions.WRITERS:
-            return extensions.WRITERS[kind](value)
-        if kind not in _WALKABLE:
-            return self._lower(self._converters[kind](value), path, hashed)
-        if value and len(path) >= self._limits.max_depth:
-            raise TooLarge
-        if hashed and kind not in (tuple, frozenset):
-            raise Unstorable("is a record used as a set member or dict key; use a list instead")
-        if kind is dict:
-            return self._lower_dict(value, path)
-        unordered = kind is set or kind is frozenset
-        members = [self._step(i, v, path, hashed or unordered) for i, v in enumerate(value)]
-        if unordered:
-            _require_distinct(value, self._converters)
-            if self._canonical:
-                members.sort(key=packb)
-            return [TAGS[SET if kind is set else FROZENSET], *members]
-        return members if kind is list else [_TUPLE_TAG, *members]
-
-    def _lower_dict(self, value: dict[Any, Any], path: list[object]) -> Any:
-        pairs = [
-            (
-                self._step(f"key {place}", key, path, True),
-                self._step(_Key(key, place), member, path, False),
-            )
-            for place, (key, member) in enumerate(value.items())
-        ]
-        _require_distinct(value, self._converters)
-        if all(type(key) is str for key, _ in pairs):
-            return dict(pairs)
-        if self._canonical:
-            pairs.sort(key=lambda pair: packb(pair[0]))
-        return [TAGS[DICT], *chain.from_iterable(pairs)]
-
-    def _step(self, step: object, value: object, path: list[object], hashed: bool) -> Any:
-        path.append(step)
-        lowered = self._lower(value, path, hashed)
-        path.pop()
-        return lowered
-
-
-class _Key(NamedTuple):
-    """A step of a path, spelled out only if there is a fault."""
-
-    key: object
-    place: int
-
-    def __str__(self) -> str:
-        name = field_name(self.key)
-        return f"'{name}'" if name else f"value {self.place}"
-
-
-def _is_utf8(text: str) -> bool:
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
-
-
-def _require_distinct(keys: Any, converters: _Converters) -> None:
-    """An enum member and its own value are two keys, but would be read as one."""
-
-    def as_read(key: Any) -> Any:
-        kind = type(key)
-        if kind is tuple or kind is frozenset:
-            return kind(map(as_read, key))
-        return key if kind in _NATIVE or kind in _SCALARS else as_read(converters[kind](key))
-
-    plain = keys if set(map(type, keys)) <= _NATIVE else list(map(as_read, keys))
-    if collide(plain):
-        raise Unstorable("has too many keys or members with one hash; use a list instead")
-    if len(set(plain)) != len(keys):
-        raise Unstorable("has keys or members that are equal as plain data; use one type for them")
+    def _checked(self, run: Run, room: int) -> Run:
+        limits = self._settings.limits
+        if len(run.data) > room:
+            raise PastLimit("max_item_bytes")
+        if len(run.data) + RUN_OVERHEAD > limits.max_batch_bytes:
+            raise PastLimit("max_batch_bytes")
+        values = run.values or msgpack_depth.bound_on_values(run.data, limits.max_values)
+        if values > limits.max_values:
+            raise PastLimit("max_values")
+        return run

@@ -5,7 +5,8 @@ from __future__ import annotations
 import msgpack
 
 # msgpack's scanner holds this many open containers. Filling its stack in advance turns that
-# into a limit of our choice, checked at C speed.
+# into a limit of our choice, checked at C speed; no decoder has a public setting for it. The
+# number is undocumented, so a test pins it and pyproject.toml bounds the version.
 _SCANNER_STACK = 1024
 _PIECE = 1 << 18
 
@@ -38,13 +39,17 @@ def nests_deeper(data: bytes | bytearray | memoryview, levels: int) -> bool:
     raise ValueError("not one msgpack value")
 
 
-def has_more_values(data: bytes | bytearray, most: int) -> bool:
-    """Whether well-formed msgpack holds more than `most` values, keys and containers included."""
-    position, end = 0, len(data)
-    while end - position > most:  # each value takes a byte at least
-        if not most:
-            return True
-        most -= 1
+def bound_on_values(data: bytes | bytearray, most: int) -> int:
+    """No less than the values in well-formed msgpack, keys and containers included.
+
+    It is above `most` only if their number is. Data of up to `most` bytes is not looked at.
+    """
+    position, end, values = 0, len(data), 0
+    enough = most if end <= most else most // 2
+    while values + end - position > enough and position < end:  # each takes a byte at least
+        values += 1
+        if values > most:
+            return values
         marker = data[position]
         position += 1
         if 0xA0 <= marker < 0xC0:
@@ -54,4 +59,4 @@ def has_more_values(data: bytes | bytearray, most: int) -> bool:
         elif width := _LENGTH_WIDTH.get(marker):
             length = int.from_bytes(data[position : position + width], "big")
             position += width + length + (0xC7 <= marker <= 0xC9)
-    return False
+    return values + max(0, end - position)

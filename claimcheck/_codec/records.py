@@ -1,34 +1,26 @@
-"""The plain data of enums, named tuples, database rows, dataclasses and models."""
+"""Classes with named fields: pydantic models, dataclasses, attrs classes and Structs."""
 
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import sys
 from collections.abc import Callable, Sequence
-from enum import Enum
-from operator import attrgetter
-from typing import Any
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar, cast
 
-import msgpack
+import msgspec
 
-from .extensions import Unstorable
+_MODEL_STATE = ("__pydantic_extra__", "__pydantic_private__")
 
-
-def _row(names: Sequence[str], values: Any) -> dict[str, Any]:
-    row = dict(zip(names, values, strict=False))
-    if len(row) != len(values):
-        raise Unstorable("is a database row with two columns of one name; give them aliases")
-    return row
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-_ROWS: dict[tuple[str, str], Callable[[Any], Any]] = {
-    ("sqlite3", "Row"): lambda row: _row(row.keys(), row),
-    ("sqlalchemy", "Row"): lambda row: _row(row._fields, row),
-    ("sqlalchemy", "RowMapping"): lambda row: _row(list(row), list(row.values())),
-    ("asyncpg", "Record"): lambda row: _row(list(row.keys()), row),
-    ("psycopg2", "DictRow"): lambda row: _row(list(row.keys()), row),
-    ("psycopg2", "RealDictRow"): dict,
-}
+def per_class(function: F) -> F:
+    """A cache that is bounded, since drivers make a class for each query."""
+    return cast(F, lru_cache(maxsize=512)(function))
 
 
 def is_model(kind: type) -> bool:
@@ -36,24 +28,57 @@ def is_model(kind: type) -> bool:
     return pydantic is not None and issubclass(kind, pydantic.BaseModel)
 
 
-def is_row(kind: type) -> bool:
-    return (kind.__module__.partition(".")[0], kind.__name__) in _ROWS
+def is_foreign_record(kind: type) -> bool:
+    """One that pydantic does not know."""
+    return hasattr(kind, "__attrs_attrs__") or issubclass(kind, msgspec.Struct)
 
 
-def converter(kind: Any) -> Callable[[Any], Any]:
-    """A function from an instance to its data, one level deep."""
-    if issubclass(kind, Enum):
-        return attrgetter("_value_")
-    if is_row(kind):
-        return _ROWS[kind.__module__.partition(".")[0], kind.__name__]
-    if issubclass(kind, tuple) and hasattr(kind, "_fields") and kind is not msgpack.ExtType:
-        return tuple
-    if is_model(kind) or dataclasses.is_dataclass(kind):
-        from .models import model_converter
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and isinstance(getattr(kind, "_fields", None), tuple)
 
-        return model_converter(kind)
-    base = next((b for b in (dict, list, tuple, set, str, int, float) if issubclass(kind, b)), None)
-    if kind in (bytearray, memoryview):
-        base = bytes  # type: ignore[assignment]
-    remedy = f"convert it with {base.__name__}()" if base else "convert it to plain data"
-    raise Unstorable(f"has type {kind.__qualname__}, which cannot be stored exactly; {remedy}")
+
+@per_class
+def field_names(kind: Any) -> tuple[str, ...] | None:
+    """None if `kind` is no record."""
+    if is_model(kind):
+        return tuple(kind.model_fields)
+    if dataclasses.is_dataclass(kind):
+        return tuple(field.name for field in dataclasses.fields(kind))
+    if hasattr(kind, "__attrs_attrs__"):
+        return tuple(field.name for field in kind.__attrs_attrs__)
+    return kind.__struct_fields__ if issubclass(kind, msgspec.Struct) else None
+
+
+def state_of(records: Sequence[Any]) -> dict[str, Sequence[Any]]:
+    """All that records of one class hold, declared or not, except caches: a column by name.
+
+    Where a record lacks a value, its column has `...`.
+    """
+    kind = type(records[0])
+    names = field_names(kind) or ()
+    dicts = list(map(attrgetter("__dict__"), records)) if hasattr(records[0], "__dict__") else []
+    state = _declared(records, dicts, names)
+    if sum(map(len, dicts)) != len(records) * len(names) or not is_model(kind):
+        for name in set(chain.from_iterable(dicts)).difference(names):
+            cache = isinstance(inspect.getattr_static(kind, name, None), cached_property)
+            if not (cache or name.startswith("__")):
+                state[name] = list(map(dict.get, dicts, repeat(name), repeat(...)))
+    if is_model(kind):
+        for name in _MODEL_STATE:
+            if any(map(attrgetter(name), records)):
+                state[name] = [getattr(record, name) or {} for record in records]
+    return state
+
+
+def _declared(
+    records: Sequence[Any], dicts: list[dict[str, Any]], names: tuple[str, ...]
+) -> dict[str, Sequence[Any]]:
+    if len(names) > 1:
+        # A model's attributes are slower to get than the entries of its dict.
+        by_key = is_model(type(records[0]))
+        rows = map(itemgetter(*names), dicts) if by_key else map(attrgetter(*names), records)
+        try:
+            return dict(zip(names, zip(*rows, strict=True), strict=True))
+        except (KeyError, AttributeError):
+            pass
+    return {name: [getattr(record, name, ...) for record in records] for name in names}

@@ -23,3 +23,10 @@ class CodecSettings(NamedTuple):
         ):
             raise TypeError("convert must map classes to functions, like {ObjectId: str}")
         return cls(limits, dict(convert), columns)
+
+    def custom(self, kind: type) -> Callable[[Any], Any] | None:
+        """The caller's function for a class: that of its nearest base."""
+        if not self.convert:
+            return None
+        bases = (*kind.__mro__, *(base for base in self.convert if issubclass(kind, base)))
+        return next((self.convert[base] for base in bases if base in self.convert), None)

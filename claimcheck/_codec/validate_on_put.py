@@ -2,51 +2,151 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from datetime import date, timedelta
+from operator import attrgetter
+from typing import Any, NamedTuple, SupportsFloat
 
 from pydantic import ValidationError
 
-from .._limits import Limits
-from ..errors import InvalidItem
-from .comparison import difference, is_record
-from .decoder import decode_item
-from .encoder import Encoder
-from .models import simplify
-from .validate_on_read import invalid_item, validator_for
+from .column_writer import ColumnWriter
+from .columns import LIST, Column, aligned
+from .comparison import difference, origin_of
+from .records import field_names
+from .runs import run_of
+from .schemas import validator_for
+from .settings import CodecSettings
+from .snapshots import Snapshots
+from .unset import member_of
+from .unstorable import UnknownType, Unstorable, unknown
+from .validate_on_read import validate_run, why_invalid
+from .values import SCALARS, conversion
+
+_CHANGES = (
+    "would not come back as it is through `item_type`; look for a subclass with more fields,"
+    " two members of a union that fit it, or a validator that changes its own output"
+)
 
 
-def vetter(item_type: Any, limits: Limits) -> Callable[[Any, int], Any]:
-    validate, encoder = validator_for(item_type), Encoder(limits)
+class Validated(NamedTuple):
+    """An object that only validation can turn into data, such as an ORM's, and its result."""
 
-    def as_read(value: Any, index: int) -> Any:
-        """Also a copy, which validators are free to change."""
-        return decode_item(encoder.encode(value, index))
+    given: Any
+    valid: Any
 
-    def vet(item: Any, index: int) -> Any:
+
+class Vetter:
+    def __init__(self, item_type: Any, settings: CodecSettings) -> None:
+        self._item_type = item_type
+        self._settings = settings
+        self._validator = validator_for(item_type)
+        self._snapshots = Snapshots(settings)
+        named = (n.get("cls") or n.get("metadata", {}).get("record") for n in self._validator.nodes)
+        self._classes = tuple(origin_of(k) for k in named if k and field_names(k) is not None)
+
+    def validated(self, item: Any) -> Validated:
         try:
-            given = as_read(item, index)
-        except InvalidItem:
-            if is_record(item):
-                raise
-            given = simplify(item)  # validation may yet make it storable
-        try:
-            valid = validate(given)
+            return Validated(item, self._validator(item))
         except ValidationError as error:
-            raise invalid_item(index, error, item_type) from None
-        if is_record(item) and isinstance(item, type(valid)):
-            if difference(item, valid) is None:
-                return item
-        else:
-            # A validator that changes or rejects its own output must run only once: at the reader.
-            for stored in (simplify(valid), item):
-                with suppress(Exception):
-                    if difference(valid, validate(as_read(stored, index))) is None:
-                        return stored
-        raise InvalidItem(
-            f"item {index} would not come back as it is through `item_type`;"
-            " look for a subclass with more fields, or a validator that changes its own output"
-        )
+            raise Unstorable(why_invalid(error, self._item_type)) from None
 
-    return vet
+    def columns(
+        self, items: Sequence[Any], new_writer: Callable[[], ColumnWriter]
+    ) -> tuple[Column, Column]:
+        """A run as it was given, as far as that is data, and as it is to be stored."""
+        if Validated not in set(map(type, items)):
+            with suppress(UnknownType):
+                return self._of_data(items, new_writer().column(items), new_writer)
+            items = list(map(self._if_no_data, items))
+        if set(map(type, items)) != {Validated}:
+            new_writer().column([item for item in items if type(item) is not Validated])
+            raise Unstorable(_CHANGES)  # so that the run is halved
+        given, valid = zip(*items, strict=True)
+        stored = self._stored(valid, new_writer())
+        _require_same_numbers(stored, given)
+        return stored, stored
+
+    def _if_no_data(self, item: Any) -> Any:
+        self._snapshots.size[0] = 0
+        try:
+            return self._snapshots.of(item)
+        except UnknownType:
+            return self.validated(item)
+
+    def _of_data(
+        self, items: Sequence[Any], given: Column, new_writer: Callable[[], ColumnWriter]
+    ) -> tuple[Column, Column]:
+        if set(map(type, items)) == {self._own_class()}:
+            return given, given
+        valid = self._read(given)
+        if self._same(items, valid, exact=True):
+            return given, given
+        self._require_same_classes(given, valid)
+        with suppress(Unstorable):
+            return given, self._stored(valid, new_writer())
+        # A validator that changes or rejects its own output must run only once: at the reader.
+        if not self._same(valid, self._read(given)):
+            raise Unstorable(_CHANGES)
+        return given, given
+
+    def _own_class(self) -> Any:
+        """The item type, if it is a record: writing one proves that it comes back."""
+        return self._item_type if self._item_type in self._classes else object()
+
+    def _stored(self, valid: Sequence[Any], writer: ColumnWriter) -> Column:
+        if set(map(type, valid)) == {self._own_class()}:
+            return writer.column(valid)
+        with writer.inside_record(dump=False):
+            column = writer.column(valid)
+        try:
+            same = self._same(valid, self._read(column))
+        except Exception:  # a validator that cannot take its own output
+            same = False
+        if not same:
+            raise Unstorable(_CHANGES)
+        return column
+
+    def _read(self, column: Column) -> list[Any]:
+        valid, errors = validate_run(run_of(column), self._validator)
+        for error in errors.values():
+            raise Unstorable(why_invalid(error, self._item_type))
+        return valid
+
+    def _same(self, before: Sequence[Any], after: Sequence[Any], exact: bool = False) -> bool:
+        with suppress(Exception):  # such as the `==` of an array
+            return difference(before, after, self._settings.custom, exact) is None
+        return False
+
+    def _require_same_classes(self, given: Column, valid: list[Any]) -> None:
+        """A record of a class that the item type names must not turn into another, or change."""
+        for column, values in aligned(given, valid, member_of, attrgetter("children")):
+            kind = next(iter(column.kinds)) if len(column.kinds) == 1 else None
+            if kind and issubclass(kind, self._classes):
+                pairs = [p for p in zip(column.source, values, strict=True) if p[1] is not None]
+                if pairs and not self._same([p[0] for p in pairs], [p[1] for p in pairs]):
+                    raise Unstorable(_CHANGES)
+
+
+def _require_same_numbers(stored: Column, given: Sequence[Any]) -> None:
+    """Pydantic takes any number through a float, whatever that loses."""
+    for column, values in aligned(stored, given, _attribute_of, lambda _: True):
+        foreign = {
+            kind
+            for kind in set(map(type, values)) - SCALARS
+            if column.tag < LIST and issubclass(kind, SupportsFloat | date | timedelta)
+        }
+        for value, kept in zip(values, column.source, strict=True) if foreign else ():
+            if type(value) in foreign and isinstance(kept, SupportsFloat | date | timedelta):
+                plain = value
+                with suppress(UnknownType):
+                    [plain] = (conversion(type(value)) or list)([value])
+                if plain != kept and kept == kept:
+                    cause = unknown(type(value))
+                    raise Unstorable(f"holds a value that `item_type` would change: it {cause}")
+
+
+def _attribute_of(holder: Any, key: Any) -> Any:
+    if type(key) is str and not isinstance(holder, dict):
+        return getattr(holder, key, None)
+    return member_of(holder, key)

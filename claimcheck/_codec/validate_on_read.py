@@ -1,61 +1,23 @@
-"""Turn plain data into the caller's item type, through pydantic."""
+"""Turn plain data into the caller's item type."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from ..errors import InvalidItem, quoted
-from .runs import Invalid
+from ..errors import InvalidItem, field_name, quoted
+from .columns import NAMED, build
+from .records import field_names
+from .runs import Invalid, MarkedRun
+from .schemas import Validator, adapter_for, faults_of, validator_for
+from .unset import restore_unset
 
-# Strict mode wants instances of these, but they are stored as their plain data.
-_WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
-_MOST_FAULTS = 100_000
 _DECLARED_LIMITS = ("max_length", "min_length", "le", "lt", "ge", "gt", "max_digits")
-
-
-@lru_cache(maxsize=256)
-def _cached_adapter(item_type: Any, spelling: str) -> TypeAdapter[Any]:
-    return TypeAdapter(item_type)
-
-
-def adapter_for(item_type: Any) -> TypeAdapter[Any]:
-    try:
-        hash(item_type)
-    except TypeError:
-        adapter = TypeAdapter(item_type)
-    else:
-        # `int | float` equals `float | int`, but validates differently.
-        given = isinstance(item_type, TypeAdapter)
-        adapter = item_type if given else _cached_adapter(item_type, repr(item_type))
-    if not adapter.pydantic_complete:
-        adapter.rebuild()
-    return adapter
-
-
-def validator_for(item_type: Any) -> Callable[[Any], Any]:
-    """Accepts fields under their names or their aliases. Raises pydantic's own error."""
-    validate_python = adapter_for(item_type).validator.validate_python
-
-    def validate(data: Any) -> Any:
-        try:
-            return validate_python(data, by_alias=True, by_name=True)
-        except ValidationError as error:
-            if not all(fault["type"] in _WANTS_INSTANCE for fault in faults_of(error)):
-                raise
-        return validate_python(data, strict=False, by_alias=True, by_name=True)
-
-    return validate
-
-
-def faults_of(error: ValidationError) -> list[Any]:
-    """Listing millions of faults would take gigabytes."""
-    if error.error_count() > _MOST_FAULTS:
-        return [{"type": f"{error.error_count():,} faults", "loc": ()}]
-    return error.errors(include_url=False, include_input=False)
+_UNEXPECTED = ("extra_forbidden", "unexpected_keyword_argument")
+# A named tuple is offered as a tuple, then as a dict, then with those inside it as dicts too.
+_LEVELS_BY_NAME = (1, 1000)
 
 
 def _declared(schema: Any, words: set[object]) -> set[object]:
@@ -64,7 +26,9 @@ def _declared(schema: Any, words: set[object]) -> set[object]:
         words.add(schema)
     elif isinstance(schema, dict):
         for key, inner in schema.items():
-            if key not in ("default", "metadata"):
+            if key == "metadata" and "record" in (inner or ()):
+                words.update(field_names(inner["record"]) or ())
+            elif key not in ("default", "metadata"):
                 _declared(inner, words)
             words.add(key)
     elif isinstance(schema, list | tuple):
@@ -74,7 +38,7 @@ def _declared(schema: Any, words: set[object]) -> set[object]:
 
 
 def describe(error: ValidationError, item_type: Any) -> str:
-    """Pydantic's own messages quote the input, so only places and error codes are kept."""
+    """Pydantic's own messages quote the input, so only paths and error codes are kept."""
     words = _declared(adapter_for(item_type).core_schema, set())
 
     def path_step(step: object) -> str:
@@ -84,35 +48,76 @@ def describe(error: ValidationError, item_type: Any) -> str:
     faults = []
     for fault in faults_of(error)[:3]:
         limits = [f" ({k} {v})" for k, v in fault.get("ctx", {}).items() if k in _DECLARED_LIMITS]
-        place = ".".join(map(path_step, fault["loc"]))
-        faults.append(f"{quoted(place) if place else 'the item'}: {fault['type']}{''.join(limits)}")
+        steps = list(map(path_step, fault["loc"]))
+        if steps and fault["type"] in _UNEXPECTED:
+            steps[-1] = field_name(fault["loc"][-1]) or "*"
+        where = quoted(".".join(steps)) if steps else "the item"
+        faults.append(f"{where}: {fault['type']}{''.join(limits)}")
     return ", ".join(faults)
 
 
-def invalid_item(index: int, error: ValidationError, item_type: Any) -> InvalidItem:
-    invalid = InvalidItem(
-        f"item {index} is no valid {error.title} ({describe(error, item_type)});"
-        " mend the data or the type"
-    )
-    invalid.index = index
-    return invalid
+def why_invalid(error: ValidationError, item_type: Any) -> str:
+    foreign = isinstance(item_type, type) and error.title.startswith("function-plain")
+    title = item_type.__name__ if foreign else error.title
+    return f"is no valid {title} ({describe(error, item_type)}); fix the data or the type"
+
+
+def validate_run(run: list[Any], validator: Validator) -> tuple[list[Any], dict[int, Any]]:
+    """The typed items, with None for an invalid one, and the errors by position."""
+    column = run.column if isinstance(run, MarkedRun) else None
+    typed: list[Any] = []
+    errors: dict[int, ValidationError] = {}
+    forms, validate, append = [run], validator.first_try, typed.append
+    while len(typed) < len(run):
+        try:
+            for item in forms[0][len(typed) :] if typed else forms[0]:
+                append(validate(item))
+        except ValidationError as error:
+            if column and len(forms) == 1 and any(c.tag == NAMED for c in column.tree()):
+                forms += [build(column, levels)[-len(run) :] for levels in _LEVELS_BY_NAME]
+            try:
+                append(_try_harder(forms, len(typed), validator, error))
+            except ValidationError as last:
+                errors[len(typed)] = last
+                append(None)
+    if column and len(errors) < len(run):
+        restore_unset(column, [None] * (column.count - len(run)) + typed)
+    return typed, errors
+
+
+def _try_harder(
+    forms: list[list[Any]], position: int, validator: Validator, error: ValidationError
+) -> Any:
+    """Moves the form that worked to the front, for the items that follow."""
+    try:
+        return validator.second_try(forms[0][position], error)
+    except ValidationError as failure:
+        error = failure
+    for number in range(1, len(forms)):
+        try:
+            valid = validator(forms[number][position])
+        except ValidationError as failure:
+            error = failure if any(fault["loc"] for fault in faults_of(failure)) else error
+        else:
+            forms.insert(0, forms.pop(number))
+            return valid
+    raise error
 
 
 def validated(
     runs: Iterable[list[Any]], index: int, item_type: Any
 ) -> Iterator[list[Any] | Invalid]:
     """Runs of typed items, the first of which has `index`, and each invalid item in its turn."""
-    validate = validator_for(item_type)
+    validator = validator_for(item_type)
     for run in runs:
-        typed: list[Any] = []
-        for item in run:
-            try:
-                typed.append(validate(item))
-            except ValidationError as error:
-                if typed:
-                    yield typed
-                typed = []
-                yield Invalid(item, invalid_item(index, error, item_type))
-            index += 1
-        if typed:
-            yield typed
+        typed, errors = validate_run(run, validator)
+        start = 0
+        for position, error in errors.items():
+            if position > start:
+                yield typed[start:position]
+            invalid = InvalidItem(f"item {index + position} {why_invalid(error, item_type)}")
+            invalid.index, start = index + position, position + 1
+            yield Invalid(run[position], invalid)
+        if start < len(typed):
+            yield typed[start:] if start else typed
+        index += len(run)

@@ -9,7 +9,6 @@ from that record.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,16 +16,16 @@ import msgspec
 from msgspec.structs import replace
 
 from .._codec.encoder import Encoder
+from .._codec.settings import CodecSettings
 from .._format import blobs, layout
 from .._format.encryption import keys_for, signed_again
 from .._format.ticket import Ticket
 from .._runtime.steps import Steps, result_of
 from .._transfer import download
 from .._transfer.context import Context
-from .._transfer.upload import Upload, require_fit, rule_keeper
+from .._transfer.upload import Upload, require_conditional_put, require_fit
 from .._upkeep import payloads
 from ..errors import (
-    InvalidItem,
     KeyConflict,
     PayloadCorrupt,
     PayloadMissing,
@@ -43,6 +42,8 @@ class _Record(msgspec.Struct, frozen=True):
     ticket: str
     sha256: str
     """Of the other two, to tell a damaged transfer from other content."""
+    converts: bool = False
+    """False if release 0.1.0 made the digest."""
 
     @staticmethod
     def checksum(digest: str, ticket: str) -> str:
@@ -65,25 +66,23 @@ class Claim:
             raise ValueError("idempotency_key must be a str that is not empty")
         self._context = context
         self._key = key
-        self.prepare: Callable[[Any, int], Any] | None = None
-        self._encoder = Encoder(context.limits, canonical=True)
-        self._content = hashlib.sha256(self._encoder.encode(key, 0))
-        self._content.update(self._encoder.encode(header, 0))
+        self.validates = False
+        """Whether an item type is in use: only then did release 0.1.0 digest otherwise."""
+        self.is_from_first_release = False
+        self._content = hashlib.sha256()
+        self.absorb = self._content.update
+        """Takes the content, in a form that does not depend on how it is cut."""
+        Encoder(CodecSettings(context.limits, {}, False), None, self.absorb).take(
+            iter([key, header]), 2
+        )
         self._home = layout.record_key(context.ttl, key.encode("utf-8", "surrogatepass"))
 
     def begin(self) -> Steps[None]:
         """Comes before the first item is drawn."""
         with naming(f"idempotency key {quoted(self._key, 60)}"):
-            yield from self._require_conditions()
-
-    def absorb(self, item: Any, index: int) -> Any:
-        stored = item if self.prepare is None else self.prepare(item, index)
-        try:
-            # As given, since validation may fill in defaults that differ each time.
-            self._content.update(self._encoder.encode(item, index))
-        except InvalidItem:
-            self._content.update(self._encoder.encode(stored, index))
-        return stored
+            yield from require_conditional_put(self._context)
+            if self.validates and (data := (yield from self._read(self._home))):
+                self.is_from_first_release = not msgspec.json.decode(data, type=_Record).converts
 
     def _digest(self, ticket: Ticket) -> str:
         """The digest of our content, under the key that `ticket` is encrypted with."""
@@ -130,43 +129,32 @@ class Claim:
     def _changed(self, ticket: Ticket, **changes: Any) -> Ticket:
         return signed_again(self._context.encryption, ticket, replace(ticket, **changes))
 
-    def _require_conditions(self) -> Steps[None]:
-        """Some look-alikes ignore the condition, and would overwrite the first record."""
-        context = self._context
-        yield from rule_keeper(context, context.ttl)
-        if context.honours_conditions:
-            return
-        probe = Upload(context, context.ttl)
-        try:
-            yield from probe.write(layout.PROBE, lambda key: context.store.put(key, b"1"), 0)
-            yield from probe.finish()
-            if (yield from context.call(partial(context.store.create, probe.names[0], b"2"))):
-                raise context.store.no_conditional_put()
-        except BaseException as error:
-            yield from probe.undo(error)
-            raise
-        yield from probe.undo()
-        context.honours_conditions = True
-
     def _race(self, key: str, offer: Ticket, holder: Upload) -> Steps[bytes | None]:
         """The record at `key`, ours unless another was first. None if it has just gone."""
         context, digest, text = self._context, self._digest(offer), str(offer)
-        ours = msgspec.json.encode(_Record(digest, text, _Record.checksum(digest, text)))
+        ours = msgspec.json.encode(
+            _Record(digest, text, _Record.checksum(digest, text), not self.is_from_first_release)
+        )
         # Until the outcome is known, someone may be handing out a ticket for these blobs.
         names, holder.names = holder.names, []
         if (yield from context.call(partial(context.store.create, key, ours))):
             return ours
-        lane = context.lane()
+        found = yield from self._read(key)
+        if found not in (None, ours):  # else our write had landed, and only its reply was lost
+            holder.names = names
+        return found
+
+    def _read(self, key: str) -> Steps[bytes | None]:
+        context, lane = self._context, self._context.lane()
         get = partial(context.store.get, key, 2 * context.limits.max_message_bytes + 1024)
         try:
-            found = yield from result_of(
-                context.submit(lane, partial(download.read_intact, lane, get, _record_fault))
+            return (
+                yield from result_of(
+                    context.submit(lane, partial(download.read_intact, lane, get, _record_fault))
+                )
             )
         except PayloadMissing:
             return None
-        if found != ours:  # else our write had landed, and only its reply was lost
-            holder.names = names
-        return found
 
     def _is_intact(self, ticket: Ticket) -> Steps[bool]:
         if self._context.encryption is not None and ticket.encryption is None:

@@ -1,19 +1,17 @@
 """What comes out equals what went in, type for type, or it is refused."""
 
-import array
 import collections
 import enum
 import random
 import sqlite3
-import subprocess
-import sys
 from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
 
 import msgpack
 import msgspec
+import ormsgpack
+import pydantic
 import pytest
 import sqlalchemy
 
@@ -57,21 +55,15 @@ def test_a_generator_that_reuses_its_dict_is_stored_as_yielded(cc):
     assert through(cc, rows()) == [{"parts": list(range(n + 1))} for n in range(25)]
 
 
-class Text(str):
-    pass
-
-
-class MovingZone(tzinfo):
+class NoOffset(tzinfo):
     def utcoffset(self, moment):
-        return None if moment is None else timedelta(hours=moment.month % 2)
+        return None
 
 
 UNSTORABLE = [
-    *(bytearray(b"x"), bytearray(300), bytearray(70_000), memoryview(b"x"), array.array("b")),
-    *(msgpack.ExtType(3, b"x"), msgpack.Timestamp(1), msgspec.msgpack.Ext(3, b"x")),
-    *(object(), Text("x"), 1j, Fraction(1, 3), Path("x"), range(2), len, int, iter([])),
-    *(collections.OrderedDict(), collections.defaultdict(int), collections.deque()),
-    datetime(2027, 1, 1, tzinfo=MovingZone()),
+    *(msgpack.Timestamp(1), msgspec.msgpack.Ext(3, b"x"), ormsgpack.Ext(3, b"x")),
+    *(object(), 1j, Fraction(1, 3), len, int, iter([]), pydantic.SecretStr("x")),
+    datetime(2027, 1, 1, tzinfo=NoOffset()),
     Decimal("1E+10001"),
 ]
 
@@ -87,17 +79,14 @@ def test_anything_else_is_refused_by_index_path_and_type(cc, store, value, wrap)
     assert store.folders() == []
 
 
-def test_the_packers_own_types_are_refused():
-    program = """if True:
-        import claimcheck, ormsgpack, pytest
-        values = [ormsgpack.Ext(3, b"x")]
-        if hasattr(ormsgpack, "Fragment"):  # since 1.13
-            values.append(ormsgpack.Fragment(b"\\x01"))
-        for value in values:
-            with pytest.raises(claimcheck.InvalidItem, match="item 1"):
-                claimcheck.ClaimCheck("memory://").put([0, {"a": (value,)}])
-    """
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+@pytest.mark.parametrize("source", [list, lambda items: (item for item in items)])
+def test_the_packers_own_types_are_refused_among_plain_ones(cc, source):
+    values = [ormsgpack.Ext(3, b"x")]
+    if hasattr(ormsgpack, "Fragment"):  # since 1.13
+        values.append(ormsgpack.Fragment(b"\x01"))
+    for value in values:
+        with pytest.raises(InvalidItem, match="item 1"):
+            cc.put(source([{}, {"a": [value]}]))
 
 
 class Colour(enum.Enum):
@@ -133,6 +122,9 @@ def test_database_rows_are_dicts_by_column(cc):
 
 
 class DataFrame:
+    def __len__(self):
+        return 1
+
     def __iter__(self):
         return iter(["column"])
 

@@ -259,9 +259,9 @@ def test_a_record_that_would_change_is_refused(cc, item):
     assert "hush" not in str(caught.value)
 
 
-def test_a_bytearray_inside_a_record_is_refused(cc):
-    with pytest.raises(InvalidItem, match="bytearray"):
-        cc.put([Box(content=[bytearray(1)])])
+def test_an_unknown_type_inside_a_record_is_refused_by_its_path(cc):
+    with pytest.raises(InvalidItem, match=r"item 0 at \['content'\]\[0\] has type complex"):
+        cc.put([Box(content=[1j])])
 
 
 def test_a_record_cannot_be_a_set_member(cc):

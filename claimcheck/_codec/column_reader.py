@@ -1,0 +1,116 @@
+"""Turn an untrusted run into a tree of columns that is safe to build.
+
+The run is a flat list with each column after its children, so reading it takes no recursion.
+Raises ValueError, or what msgspec raises, for anything that contradicts itself.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import date, datetime, time, timezone
+from decimal import Decimal
+from itertools import repeat
+from operator import mul
+from typing import Annotated, Any
+from uuid import UUID
+
+from msgspec import Meta, Raw
+
+from .._limits import Limits
+from . import columns, msgpack_depth, zones
+from .columns import Column, values_in, values_in_unset
+from .extensions import in_range, reader
+from .row_reader import count_rows, require_structure, require_values
+
+_RUN_DEPTH = 5
+# Mixed columns add no nesting, but building them recurses all the same.
+_MOST_HEIGHT = 800
+_Counts = list[Annotated[int, Meta(ge=0)]]
+
+_split = reader(list[tuple[int, Raw]])
+_read_zoned = reader(tuple[str | tuple[int, str | None], list[Annotated[datetime, Meta(tz=True)]]])
+_read_decimals, _read_ticks = reader(list[Decimal]), reader(list[int])
+_read_unset = reader(tuple[list[list[str]], _Counts])
+
+
+def _zoned(data: Raw) -> list[datetime]:
+    stored, walls = _read_zoned(data)
+    zone = zones.read_zone(stored)
+    return list(walls) if zone is timezone.utc else zones.relabelled(walls, zone)
+
+
+def _decimals(data: Raw) -> list[Decimal]:
+    values: list[Decimal] = _read_decimals(data)
+    if not in_range(values):
+        raise ValueError("an exponent out of range")
+    return values
+
+
+_READERS: dict[int, Callable[[Raw], Any]] = {
+    columns.ROWS: reader(bytes),
+    columns.NATIVE: reader(list[bool | int | float | str | None]),
+    columns.BYTES: reader(list[bytes]),
+    columns.DECIMAL: _decimals,
+    columns.ID: reader(list[UUID]),
+    columns.DATE: reader(list[date]),
+    columns.TIME: reader(list[Annotated[time, Meta(tz=False)]]),
+    columns.NAIVE: reader(list[Annotated[datetime, Meta(tz=False)]]),
+    columns.ZONED: _zoned,
+    columns.DURATION: lambda data: list(map(mul, repeat(zones.MICROSECOND), _read_ticks(data))),
+    **dict.fromkeys((*range(columns.LIST, columns.RECORD), columns.MIXED), reader(_Counts)),
+    **dict.fromkeys((columns.RECORD, columns.NAMED), reader(list[str])),
+    columns.FIELDS: reader(int),
+}
+
+
+def read_columns(run: bytes, count: int, values: int, limits: Limits) -> Column:
+    """The tree of a run that says it has `count` items and `values` values."""
+    if msgpack_depth.nests_deeper(run, _RUN_DEPTH):
+        raise ValueError("no list of columns")
+    require_values(run, limits)
+    stack: list[Column] = []
+    for tag, stored in _split(run):
+        if tag == columns.UNSET:
+            stack[-1].unset = patterns, choices = _read_unset(stored)
+            _require(len(choices) == stack[-1].count)
+            values -= values_in_unset(patterns, choices)
+        else:
+            column = _column(tag, _READERS[tag](stored), stack)
+            values -= values_in(tag, column.count, len(column.children))
+            if tag == columns.ROWS:
+                values -= require_structure(column.data, limits)
+            if column.children:
+                nests = tag != columns.MIXED and column.children[0].count > 0
+                column.levels = max(child.levels for child in column.children) + nests
+                column.height = max(child.height for child in column.children) + 1
+                if column.levels > limits.max_depth or column.height > _MOST_HEIGHT:
+                    raise limits.exceeded("max_depth", "the nesting of an item")
+            stack[len(stack) - len(column.children) :] = [column]
+        _require(values >= 0)
+    _require(len(stack) == 1 and stack[0].count == count)
+    return stack[0]
+
+
+def _column(tag: int, data: Any, stack: list[Column]) -> Column:
+    if tag < columns.LIST:
+        return Column(tag, count_rows(data) if tag == columns.ROWS else len(data), data)
+    if tag == columns.MIXED:
+        tally, count = Counter(data), len(data)
+        expected = [tally[number] for number in range(len(tally))]
+        _require(sum(expected) == count)
+    elif tag < columns.RECORD:
+        count, expected = len(data), [sum(data)] * (1 + (tag == columns.MAP))
+    else:
+        width = data if tag == columns.FIELDS else len(data)
+        _require(0 < width <= len(stack))
+        count = stack[-1].count
+        expected = [count] * width
+    children = stack[-len(expected) :]
+    _require(bool(expected) and [child.count for child in children] == expected)
+    return Column(tag, count, data, children)
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise ValueError("columns that do not fit together")

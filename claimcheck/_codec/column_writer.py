@@ -1,0 +1,335 @@
+"""Cut values into columns. `set(map(type, values))` is the whole check of exactness.
+
+Whatever is about to be flattened or encoded is counted first, so a run never takes much more
+memory than its room, even if it has a cycle or a huge value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager, suppress
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from itertools import chain, repeat
+from operator import attrgetter, floordiv, is_, length_hint
+from typing import Any
+from uuid import UUID
+
+from . import columns, msgpack_depth, zones
+from .collisions import collide
+from .columns import Column, build, cut, numbered, split, values_in
+from .extensions import DECIMAL_MAGNITUDE, in_range, is_utf8, pack, write_scalar
+from .records import is_named_tuple
+from .row_writer import PLAIN_TYPES, array_header, pack_plain, pack_rows
+from .settings import CodecSettings
+from .unset import note_unset
+from .unstorable import PastLimit, Unstorable
+from .values import NATIVE, Converted, apply, conversion, is_row
+
+_LEAVES = {bytes: columns.BYTES, Decimal: columns.DECIMAL, UUID: columns.ID, date: columns.DATE}
+_LISTS: dict[type, int] = {
+    list: columns.LIST,
+    tuple: columns.TUPLE,
+    set: columns.SET,
+    frozenset: columns.FROZENSET,
+}
+# With fewer values than this in each, columns cost more than they save.
+_WORTH_A_COLUMN = 8
+_FIELDS_PER_ROW = 16
+_zone_of, _fold_of = attrgetter("tzinfo"), attrgetter("fold")
+Values = Sequence[Any]
+
+
+def keeps_plain(settings: CodecSettings) -> bool:
+    return not any(map(settings.custom, PLAIN_TYPES))
+
+
+class ColumnWriter:
+    """For one run, of at most `room` bytes and values."""
+
+    def __init__(self, settings: CodecSettings, room: int) -> None:
+        self.settings = settings
+        self.in_record = self.in_dump = False
+        self.widened = False
+        """Whether a conversion was needed that release 0.1.0 lacked."""
+        self._room = room
+        self._most_values = min(room, settings.limits.max_values)
+        self._bytes = self._values = self._conversions = 0
+
+    @contextmanager
+    def inside_record(self, dump: bool) -> Iterator[None]:
+        """An attempt at some records. What it counted is given back if it fails."""
+        before = self.in_record, self.in_dump
+        spent = self._bytes, self._values
+        self.in_record, self.in_dump = True, dump
+        try:
+            yield
+        except Unstorable:
+            self._bytes, self._values = spent
+            raise
+        finally:
+            self.in_record, self.in_dump = before
+
+    def _count(self, values: int = 0, size: int = 0) -> None:
+        self._values += values
+        self._bytes += size
+        if self._values > self._most_values:
+            raise PastLimit("max_values")
+        if self._bytes > self._room:
+            raise PastLimit("max_item_bytes")
+
+    def column(self, values: Values, depth: int = 0, convert: bool = True) -> Column:
+        """`depth` is the number of containers round the values."""
+        if values and depth > self.settings.limits.max_depth:
+            raise PastLimit("max_depth")
+        kinds: set[Any] = set(map(type, values))
+        custom = convert and self.settings.convert and any(map(self.settings.custom, kinds))
+        kind: Any = next(iter(kinds), None)
+        if kinds <= NATIVE and not custom:
+            column = self._native(values, kinds)
+        elif len(kinds) > 1:
+            # Native values share a column, unless they need converting.
+            label = {kind: None if kind in NATIVE and not custom else kind for kind in kinds}
+            labels = map(label.__getitem__, map(type, values))
+            column = self._mixed(values, *numbered(labels), self.column, depth, convert)
+        elif custom or kind is Converted:
+            function = self.settings.custom(kind) if kind is not Converted else None
+            column = self._converted(apply(function or attrgetter("value"), values), depth, False)
+            kinds = set()
+        elif kind is dict:
+            column = self._dicts(values, depth)
+        elif kind in _LISTS:
+            column = self._lists(values, depth)
+        elif kind in _LEAVES or kind in (datetime, time, timedelta):
+            column = self._scalars(values)
+        elif table := conversion(kind, self.in_record):
+            self.widened |= not (self.in_record or issubclass(kind, Enum) or is_row(kind))
+            if issubclass(kind, range):  # the one sequence that can be longer than memory
+                self._count(size=sum(map(length_hint, values)))
+            column, kinds = self._converted(table(values), depth, convert), set()
+        elif is_named_tuple(kind):
+            column = self._named_tuples(values, depth)
+        else:
+            from .proof import record_column
+
+            column = record_column(self, values, depth)
+        column.source, column.kinds = values, kinds
+        return column
+
+    def _converted(self, values: Values, depth: int, convert: bool) -> Column:
+        self._conversions += 1
+        return self.column(values, depth, convert)
+
+    def _mixed(
+        self,
+        values: Values,
+        labels: Sized,
+        choices: list[int],
+        write: Callable[..., Column],
+        *arguments: Any,
+    ) -> Column:
+        self._count(len(values))
+        children = []
+        for group in split(values, choices, len(labels)):
+            children.append(child := write(group, *arguments))
+            child.source = group
+        return Column(columns.MIXED, len(values), choices, children)
+
+    # Scalars
+
+    def _leaf(self, tag: int, values: Values, stored: Any) -> Column:
+        data = pack(stored)
+        self._count(len(values), len(data))
+        return Column(tag, len(values), values, stored=data)
+
+    def _native(self, values: Values, kinds: set[type]) -> Column:
+        if str in kinds:
+            self._require_room(map(len if len(kinds) == 1 else length_hint, values))
+        try:
+            return self._leaf(columns.NATIVE, values, values)
+        except (OverflowError, UnicodeEncodeError):
+            return self._one_by_one(values)
+
+    def _require_room(self, sizes: Iterable[int]) -> None:
+        if self._bytes + sum(sizes) > self._room:
+            raise PastLimit("max_item_bytes")
+
+    def _one_by_one(self, values: Values) -> Column:
+        return self._rows(pack_rows(list(map(write_scalar, values))), len(values))
+
+    def _rows(self, array: bytes, count: int) -> Column:
+        self._count(count, len(array))
+        return Column(columns.ROWS, count, array)
+
+    def _scalars(self, values: Values) -> Column:
+        kind = type(values[0])
+        if kind is datetime:
+            return self._datetimes(values)
+        if kind is time:
+            odd = any(map(_fold_of, values)) or not all(
+                map(is_, map(_zone_of, values), repeat(None))
+            )
+            return self._one_by_one(values) if odd else self._leaf(columns.TIME, values, values)
+        if kind is timedelta:
+            with suppress(OverflowError):
+                ticks = list(map(floordiv, values, repeat(zones.MICROSECOND)))
+                return self._leaf(columns.DURATION, values, ticks)
+            return self._one_by_one(values)
+        if kind is bytes:
+            self._require_room(map(len, values))
+        if kind is Decimal and not in_range(values):
+            raise Unstorable(
+                f"is a Decimal with an exponent past {DECIMAL_MAGNITUDE:,}; send it as a str"
+            )
+        return self._leaf(_LEAVES[kind], values, values)
+
+    def _datetimes(self, values: Values) -> Column:
+        found = list(map(_zone_of, values))
+        if not all(map(is_, found, repeat(found[0]))):
+            labels, choices = numbered(_zone_labels(found))
+            if len(labels) > 1:
+                many = len(labels) * _WORTH_A_COLUMN > len(values)
+                if many and all(map(zones.is_storable, found)):
+                    return self._one_by_one(values)
+                return self._mixed(values, labels, choices, self._datetimes)
+        if not zones.is_storable(found[0]):
+            self._conversions += 1
+            return self._datetimes(zones.in_standard_zone(values))
+        if any(map(_fold_of, values)):
+            return self._one_by_one(values)
+        if (zone := zones.write_zone(found[0])) is None:
+            return self._leaf(columns.NAIVE, values, values)
+        in_utc = found[0] is timezone.utc or zone == zones.UTC
+        walls = values if in_utc else zones.relabelled(values, timezone.utc)
+        return self._leaf(columns.ZONED, values, (zone, walls))
+
+    # Containers
+
+    def fields(
+        self, tag: int, names: Any, fields: Iterable[Values], count: int, depth: int
+    ) -> Column:
+        children = list(map(self.column, fields, repeat(depth + 1)))
+        if not children:  # every value takes a byte at least, which the ticket relies on
+            return self.column([{} if tag == columns.RECORD else ()] * count, depth, False)
+        self._count(count)
+        return Column(tag, count, names, children)
+
+    def records(self, records: Values, state: dict[str, Values], depth: int) -> Column:
+        column = self.fields(columns.RECORD, list(state), state.values(), len(records), depth)
+        note_unset(column, records)
+        return column
+
+    def _named_tuples(self, values: Values, depth: int) -> Column:
+        names = list(map(str.__str__, type(values[0])._fields))
+        if set(map(len, values)) != {len(set(names))}:
+            return self._lists(list(map(tuple, values)), depth)
+        return self.fields(columns.NAMED, names, zip(*values, strict=True), len(values), depth)
+
+    def _lengths(self, values: Values) -> list[int]:
+        lengths = list(map(len, values))
+        if self._values + sum(lengths) > self._most_values:
+            raise PastLimit("max_values")
+        return lengths
+
+    def _lists(self, values: Values, depth: int) -> Column:
+        tag, lengths = _LISTS[type(values[0])], self._lengths(values)
+        if tag == columns.TUPLE and _is_table(lengths):
+            fields = zip(*values, strict=True)
+            return self.fields(columns.FIELDS, lengths[0], fields, len(values), depth)
+        self._count(len(values))
+        before = self._conversions
+        members = self.column(list(chain.from_iterable(values)), depth + 1)
+        column = Column(tag, len(values), lengths, [members])
+        if tag in (columns.SET, columns.FROZENSET):
+            _require_keys(column, self._conversions > before)
+        return column
+
+    def _dicts(self, values: Values, depth: int, regroup: bool = True) -> Column:
+        lengths = self._lengths(values)
+        keys, width = list(chain.from_iterable(values)), lengths[0]
+        if _is_table(lengths) and keys == keys[:width] * len(values):
+            if names := self._names(keys if self.settings.convert else keys[:width], width):
+                flat = list(chain.from_iterable(map(dict.values, values)))
+                fields = (flat[position::width] for position in range(width))
+                return self.fields(columns.RECORD, names, fields, len(values), depth)
+        elif (
+            regroup
+            and len(values) >= 2 * _WORTH_A_COLUMN
+            and isinstance(keys[0] if keys else 0, str)
+        ):
+            shapes, choices = numbered(map(tuple, values))
+            if len(shapes) > 1 and len(shapes) * _WORTH_A_COLUMN <= len(values):
+                return self._mixed(values, shapes, choices, self._dicts, depth, False)
+        # The models in a dump need columns of their own, to say which fields were set.
+        if not self.in_dump and keeps_plain(self.settings):
+            levels = self.settings.limits.max_depth - depth
+            if array := pack_plain(values, self._room - self._bytes, levels):
+                return self._rows(array, len(values))
+        self._count(len(values))
+        before = self._conversions
+        column = Column(columns.MAP, len(values), lengths, [self.column(keys, depth + 1)])
+        _require_keys(column, self._conversions > before)
+        flat = list(chain.from_iterable(map(dict.values, values)))
+        column.children = [*column.children, self.column(flat, depth + 1)]
+        return column
+
+    def _names(self, keys: Values, width: int) -> list[str] | None:
+        """The keys that dicts share, if they are text."""
+        kinds = set(map(type, keys))
+        if all(
+            issubclass(k, str) and not issubclass(k, Enum) and not self.settings.custom(k)
+            for k in kinds
+        ):
+            self.widened |= kinds != {str} and not self.in_record
+            names = list(map(str.__str__, keys[:width]))
+            self._count(size=sum(map(len, names)))
+            if all(map(is_utf8, names)) and len(set(names)) == width:
+                return names
+        return None
+
+
+def _is_table(lengths: list[int]) -> bool:
+    rows, width = len(lengths), lengths[0]
+    in_shape = rows >= _WORTH_A_COLUMN and 0 < width <= rows * _FIELDS_PER_ROW
+    return in_shape and lengths.count(width) == rows
+
+
+def _zone_labels(found: list[Any]) -> Iterable[Hashable]:
+    """Equal only for zones that are stored alike. Parsers make a new zone for each value."""
+    kinds = set(map(type, found))
+    if kinds == {timezone}:  # equal whatever their names
+        return zip(found, map(timezone.tzname, found, repeat(None)), strict=True)
+    if timezone in kinds or not all(issubclass(kind, Hashable) for kind in kinds):
+        return map(id, found)
+    return found if len(kinds) == 1 else zip(map(type, found), found, strict=True)
+
+
+def _require_keys(column: Column, converted: bool) -> None:
+    if not (converted or columns.may_collide(column)):
+        return
+    for keys in cut(build(column.children[0]), column.data):
+        try:
+            if collide(keys):
+                raise Unstorable("has too many keys or members with one hash; use a list instead")
+        except TypeError:
+            raise Unstorable(
+                "has a record or sequence as a set member or dict key; use a list instead"
+            ) from None
+        if len(set(keys)) != len(keys):
+            raise Unstorable("has keys or members that are equal as plain data; use one type")
+
+
+def pack_columns(column: Column, most_values: int) -> tuple[bytes, int]:
+    """The stored form of a run, and what it counts for against `max_values`."""
+    parts, values = [], 0
+    for inner in column.tree():
+        stored = inner.stored or pack(inner.data)
+        parts.append(bytes([0x92, inner.tag]) + stored)
+        values += values_in(inner.tag, inner.count, len(inner.children))
+        if inner.tag == columns.ROWS:
+            values += msgpack_depth.bound_on_values(inner.data, most_values + 1)
+        if inner.unset:
+            parts.append(pack((columns.UNSET, inner.unset)))
+            values += columns.values_in_unset(*inner.unset)
+    return b"".join([array_header(len(parts)), *parts]), values

@@ -1,0 +1,128 @@
+"""Write items in format 1: one msgpack value after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import time
+from itertools import accumulate, chain, repeat, takewhile
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import ormsgpack
+from ormsgpack import Ext, packb
+
+from . import columns, extensions, msgpack_depth
+from .columns import Column, as_dicts, cut, merged
+from .extensions import TAGS, pack, write_scalar
+from .unstorable import PastLimit
+from .zones import UTC, relabelled, write_zone
+
+PLAIN_TYPES = (type(None), bool, int, float, str, bytes, bytearray, memoryview, list, dict)
+# With these and no hook, ormsgpack refuses all that msgpack would change.
+EXACT = (
+    ormsgpack.OPT_PASSTHROUGH_BIG_INT
+    | ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
+SORTED = EXACT | ormsgpack.OPT_SORT_KEYS
+NOT_PLAIN = (TypeError, ValueError, OverflowError, RecursionError, BufferError, AttributeError)
+
+_TAGGED = {
+    columns.TUPLE: TAGS[extensions.TUPLE],
+    columns.SET: TAGS[extensions.SET],
+    columns.FROZENSET: TAGS[extensions.FROZENSET],
+}
+
+
+def pack_plain(values: Sequence[Any], most_bytes: int, levels: int) -> bytes | None:
+    """An array of `values`, if they hold only plain types and nest `levels` deep at most.
+
+    msgspec goes first, though it is not exact. It measures each value, where ormsgpack would
+    abort the process for lack of memory, and it refuses ormsgpack's own `Ext` and `Fragment`.
+    """
+    try:
+        sizes = takewhile(most_bytes.__ge__, accumulate(map(len, map(pack, values))))
+        if next(sizes, None) is not None:
+            packb(values[0], None, EXACT)  # fails early for most runs that are not plain
+            if 1 + len(list(sizes)) == len(values):
+                data = packb(list(values), None, EXACT)
+                return None if msgpack_depth.nests_deeper(data, levels + 1) else data
+    except MemoryError:
+        pass
+    except NOT_PLAIN:
+        return None
+    raise PastLimit("max_item_bytes")
+
+
+def array_header(count: int) -> bytes:
+    return b"\xdd" + count.to_bytes(4, "big")
+
+
+def members_of(array: bytes) -> bytes:
+    return array[{0xDC: 3, 0xDD: 5}.get(array[0], 1) :]
+
+
+def pack_rows(rows: list[Any], canonical: bool = False) -> bytes:
+    return packb(rows, None, SORTED if canonical else EXACT)
+
+
+def as_rows(column: Column, canonical: bool = False) -> list[Any]:
+    """A written column's values for `pack_rows`. `canonical` sorts keys and set members."""
+    tag, data = column.tag, column.data
+    if tag < columns.LIST:
+        return list(_leaf_rows(column))
+    parts = list(map(as_rows, column.children, repeat(canonical)))
+    if tag == columns.RECORD:
+        return as_dicts(data, parts)
+    if tag in (columns.FIELDS, columns.NAMED):
+        return list(map(list, zip(repeat(_TAGGED[columns.TUPLE]), *parts)))
+    if tag == columns.MIXED:
+        return merged(data, parts)
+    if tag == columns.MAP:
+        return [_map(pairs, canonical) for pairs in cut(list(zip(*parts, strict=True)), data)]
+    lists = cut(parts[0], data)
+    if tag != columns.LIST:
+        for members in lists:
+            if canonical and tag != columns.TUPLE:
+                members.sort(key=packb)
+            members.insert(0, _TAGGED[tag])
+    return lists
+
+
+def _map(pairs: list[tuple[Any, Any]], canonical: bool) -> Any:
+    if all(type(key) is str for key, _ in pairs):
+        return dict(pairs)
+    if canonical:
+        pairs.sort(key=lambda pair: packb(pair[0]))
+    return [TAGS[extensions.DICT], *chain.from_iterable(pairs)]
+
+
+def _leaf_rows(column: Column) -> Iterable[Any]:
+    tag, values = column.tag, column.data
+    data: Iterable[Any] = map(pack, values)
+    match tag:
+        case columns.NATIVE | columns.BYTES:
+            return list(values)
+        case columns.ROWS:
+            return map(write_scalar, columns.build(column))
+        case columns.DECIMAL:
+            code = extensions.DECIMAL
+        case columns.DATE:
+            code = extensions.DATE
+        case columns.ID:
+            code, data = extensions.ID, map(itemgetter(slice(2, None)), data)
+        case columns.DURATION:
+            parts = map(attrgetter("days", "seconds", "microseconds"), values)
+            code, data = extensions.TIMEDELTA, map(pack, parts)
+        case _ if (zone := write_zone(values[0].tzinfo)) in (None, UTC) and tag != columns.TIME:
+            code = extensions.DATETIME
+        case _:
+            is_time = type(values[0]) is time
+            walls = values if is_time else relabelled(values, None)
+            code = extensions.TIME if is_time else extensions.ZONED_DATETIME
+            data = map(pack, zip(walls, repeat(0), repeat(zone)))
+    return map(Ext, repeat(code), data)

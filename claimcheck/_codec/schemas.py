@@ -1,0 +1,146 @@
+"""Pydantic's validators for an item type, taught attrs classes and Structs."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import Any, NewType
+
+import msgspec
+from pydantic import ConfigDict, PydanticSchemaGenerationError, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator, core_schema
+from typing_extensions import NotRequired, TypedDict
+
+from .records import field_names, is_foreign_record, per_class
+
+Node = dict[str, Any]
+# Strict mode wants instances of these, but they are stored as their plain data.
+_WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
+_MOST_FAULTS = 100_000
+_NOT_SCHEMAS = ("default", "metadata", "expected", "serialization", "config")
+
+
+class Validator:
+    """Accepts fields under their names or their aliases. Raises pydantic's own error."""
+
+    def __init__(self, compiled: Any, schema: Any) -> None:
+        self.nodes = list(nodes_of(schema))
+        aliased = any("validation_alias" in node or "alias" in node for node in self.nodes)
+        self._validate = partial(compiled.validate_python, by_alias=True, by_name=True)
+        self.first_try = self._validate if aliased else compiled.validate_python
+
+    def __call__(self, data: Any) -> Any:
+        try:
+            return self.first_try(data)
+        except ValidationError as error:
+            return self.second_try(data, error)
+
+    def second_try(self, data: Any, error: ValidationError) -> Any:
+        if not all(fault["type"] in _WANTS_INSTANCE for fault in faults_of(error)):
+            raise error
+        return self._validate(data, strict=False)
+
+
+def faults_of(error: ValidationError) -> list[Any]:
+    """Listing millions of faults would take gigabytes."""
+    if error.error_count() > _MOST_FAULTS:
+        return [{"type": f"{error.error_count():,} faults", "loc": ()}]
+    return error.errors(include_url=False, include_input=False)
+
+
+def nodes_of(schema: Any) -> Iterator[Node]:
+    """Every dict in a core schema that describes validation."""
+    if isinstance(schema, dict):
+        is_node = isinstance(schema.get("type"), str)
+        if is_node or "schema" in schema:
+            yield schema
+        schema = [v for k, v in schema.items() if not (is_node and k in _NOT_SCHEMAS)]
+    if isinstance(schema, list | tuple):
+        for inner in schema:
+            yield from nodes_of(inner)
+
+
+def adapter_for(item_type: Any) -> TypeAdapter[Any]:
+    return _prepared(item_type)[0]
+
+
+def validator_for(item_type: Any) -> Validator:
+    return _prepared(item_type)[1]
+
+
+def _prepared(item_type: Any) -> tuple[TypeAdapter[Any], Validator]:
+    try:
+        hash(item_type)
+    except TypeError:
+        return _prepare.__wrapped__(item_type, "")
+    # `int | float` equals `float | int`, but validates differently.
+    return _prepare(item_type, repr(item_type))
+
+
+@lru_cache(maxsize=256)
+def _prepare(item_type: Any, spelling: str) -> tuple[TypeAdapter[Any], Validator]:
+    try:
+        adapter = item_type if isinstance(item_type, TypeAdapter) else TypeAdapter(item_type)
+    except PydanticSchemaGenerationError:
+        config = ConfigDict(arbitrary_types_allowed=True)
+        adapter = TypeAdapter(NewType("item", item_type), config=config)  # type: ignore
+        if not any(map(_wants_foreign_record, nodes_of(adapter.core_schema))):
+            raise
+        adapter.core_schema = _taught(adapter.core_schema)
+        adapter.validator = SchemaValidator(adapter.core_schema)
+    if not adapter.pydantic_complete:
+        adapter.rebuild()
+    return adapter, Validator(adapter.validator, adapter.core_schema)
+
+
+def _wants_foreign_record(node: Node) -> bool:
+    return node.get("type") == "is-instance" and is_foreign_record(node["cls"])
+
+
+def _taught(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return list(map(_taught, schema))
+    if not isinstance(schema, dict):
+        return schema
+    if _wants_foreign_record(schema):
+        kind = schema["cls"]  # looked up late, since its fields may hold the class itself
+        node = core_schema.no_info_plain_validator_function(
+            lambda data: maker_of(kind)(data), ref=schema.get("ref")
+        )
+        return {**node, "metadata": {"record": kind}}
+    return {key: inner if key == "default" else _taught(inner) for key, inner in schema.items()}
+
+
+@per_class
+def maker_of(kind: Any) -> Callable[[Any], Any]:
+    """Makes an attrs class or a Struct of a dict by field name."""
+    hints = typing.get_type_hints(kind, include_extras=True)
+    fields = {field.name: field for field in getattr(kind, "__attrs_attrs__", ())}
+    parameters = inspect.signature(kind).parameters
+    types: dict[str, Any] = {}
+    arguments: dict[str, str] = {}
+    for name in field_names(kind) or ():
+        hint = hints.get(name) or getattr(fields.get(name), "type", None) or Any
+        parameter = parameters.get(getattr(fields.get(name), "alias", name))
+        required = parameter is not None and parameter.default is parameter.empty
+        types[name] = hint if required else NotRequired[hint]
+        if parameter is not None:
+            arguments[name] = parameter.name
+    validate = validator_for(TypedDict(kind.__name__, types))  # type: ignore
+    constrained = {name: hint for name, hint in hints.items() if "msgspec.Meta(" in repr(hint)}
+    renames = any(arguments.get(name) != name for name in types)
+
+    def make(data: Any) -> Any:
+        values = validate(data)
+        for name in constrained.keys() & values.keys() if constrained else ():
+            msgspec.convert(values[name], constrained[name])  # its error is a ValueError
+        if not renames:
+            return kind(**values)
+        record = kind(**{arguments[name]: values[name] for name in arguments if name in values})
+        for name in values.keys() - arguments.keys():
+            object.__setattr__(record, name, values[name])
+        return record
+
+    return make

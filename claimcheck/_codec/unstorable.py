@@ -1,0 +1,43 @@
+"""Why a run was not written. The encoder finds the item, and turns these into public errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class Unstorable(Exception):
+    """A value would lose something. The text follows "item 3 at ['price']"."""
+
+
+class UnknownType(Unstorable):
+    """No rule covers a value's type, though an item type still may."""
+
+
+class PastLimit(Exception):
+    """The argument names the member of `Limits`."""
+
+
+def name_of(kind: type) -> str:
+    module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+    return module + kind.__qualname__
+
+
+def lossy(kind: type, why: str, function: str = "str") -> Unstorable:
+    return Unstorable(f"has type {name_of(kind)} and {why}; {_use_convert(kind, function)}")
+
+
+def unknown(kind: type) -> UnknownType:
+    if hasattr(kind, "_sa_class_manager") or hasattr(getattr(kind, "_meta", None), "db_table"):
+        remedy = (
+            "send the query's columns, as Django's .values() does,"
+            " or pass an item_type with from_attributes=True"
+        )
+    elif hasattr(kind, "to_dict"):
+        remedy = _use_convert(kind, "lambda value: value.to_dict()")
+    else:
+        remedy = _use_convert(kind, "list" if issubclass(kind, Iterable) else "str")
+    return UnknownType(f"has type {name_of(kind)}, which cannot be stored exactly; {remedy}")
+
+
+def _use_convert(kind: type, function: str) -> str:
+    return f"say how to store it, as in ClaimCheck(..., convert={{{kind.__name__}: {function}}})"

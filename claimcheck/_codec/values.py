@@ -1,0 +1,229 @@
+"""The closed table of conversions: other people's values as the built-in ones that they equal.
+
+A conversion takes values of one class, and goes one level deep. Libraries are known by the names
+of their classes, never imported.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from array import array
+from collections import UserString
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from operator import attrgetter
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from .records import field_names, is_model, is_named_tuple, per_class
+from .unstorable import Unstorable, lossy, unknown
+
+Conversion = Callable[[Sequence[Any]], list[Any]]
+
+NATIVE = frozenset({type(None), bool, int, float, str})
+SCALARS = NATIVE | {bytes, Decimal, UUID, date, time, datetime, timedelta}
+BUILT_IN = SCALARS | {list, tuple, set, frozenset, dict}
+
+_ADDRESSES = (
+    *(ipaddress.IPv4Address, ipaddress.IPv6Address),
+    *(ipaddress.IPv4Network, ipaddress.IPv6Network),
+)
+_MISSING = {"pandas.NaTType", "pandas.NAType", "numpy.MaskedConstant"}
+_ROW_NAMES: dict[str, Callable[[Any], Iterable[Any]]] = {
+    "sqlite3.Row": lambda row: row.keys(),
+    "sqlalchemy.Row": attrgetter("_fields"),
+    "asyncpg.Record": lambda row: row.keys(),
+    "psycopg2.DictRow": lambda row: row.keys(),
+}
+_ALL_PAIRS = {
+    "lists": "dict(value.lists())",
+    "multi_items": "value.multi_items()",
+    "getall": "list(value.items())",
+    "getlist": "list(value.items())",
+}
+_MODEL_TEXT = {
+    *("pydantic.AnyUrl", "pydantic._BaseMultiHostUrl", "pydantic.NameEmail"),
+    *("pydantic_core.Url", "pydantic_core.MultiHostUrl", "fractions.Fraction"),
+}
+
+
+class Converted:
+    """What the caller's `convert` gave, which it must not be given again."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def apply(function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    """The caller's `convert`."""
+    try:
+        return [function(value) for value in values]
+    except Exception as error:  # its text may quote the data
+        raise Unstorable(f"made `convert` raise {type(error).__name__}; fix that") from error
+
+
+def _names(kind: type) -> set[str]:
+    return {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+
+
+def _each(function: Callable[[Any], Any]) -> Conversion:
+    return lambda values: [function(value) for value in values]
+
+
+@per_class
+def is_row(kind: type) -> bool:
+    return not _names(kind).isdisjoint(
+        {*_ROW_NAMES, "sqlalchemy.RowMapping", "psycopg2.RealDictRow"}
+    )
+
+
+@per_class
+def is_immutable(kind: type) -> bool:
+    names = _names(kind)
+    return issubclass(kind, (*SCALARS, Enum, PurePath, *_ADDRESSES)) or bool(
+        names & (_MISSING | _MODEL_TEXT) or ("numpy.generic" in names and "numpy.void" not in names)
+    )
+
+
+@per_class
+def conversion(kind: type, in_record: bool = False) -> Conversion | None:
+    """None for what is written as it is: built-in types, named tuples and records."""
+    names = _names(kind)
+    if kind in BUILT_IN or is_named_tuple(kind):
+        return None
+    if issubclass(kind, Enum):
+        return lambda members: list(map(attrgetter("_value_"), members))
+    if (fields := field_names(kind)) is not None:
+        # An ORM's model keeps its session's state, and loads an expired field when asked for it.
+        mapped = is_model(kind) and hasattr(kind, "_sa_class_manager")
+        return _each(lambda row: {name: getattr(row, name) for name in fields}) if mapped else None
+    if names & _MISSING:
+        return lambda values: [None] * len(values)
+    if "numpy.generic" in names:
+        return _numpy_scalars
+    if "numpy.ndarray" in names and kind.__module__.startswith("numpy"):  # others add units
+        return _each(_numpy_array)
+    for name in names.intersection(_ROW_NAMES):
+        return _each(partial(_row, _ROW_NAMES[name]))
+    if in_record and (function := _in_record(kind, names)):
+        return _each(function)
+    for base, function in _BASES.items():
+        if issubclass(kind, base):
+            return partial(_as_base, function)
+    if issubclass(kind, Mapping):
+        for method in filter(partial(hasattr, kind), _ALL_PAIRS):
+            why = "may hold several values for one key"
+            return partial(_refuse, why, f"lambda value: {_ALL_PAIRS[method]}")
+    return _each(next((how for base, how in _OTHERS if issubclass(kind, base)), _lazy_text))
+
+
+def _refuse(why: str, function: str, values: Sequence[Any]) -> list[Any]:
+    raise lossy(type(values[0]), why, function)
+
+
+def _in_record(kind: type, names: set[str]) -> Callable[[Any], Any] | None:
+    """Values of pydantic's own field types, which validation makes again."""
+    if hasattr(kind, "get_secret_value"):
+        return lambda secret: secret.get_secret_value()
+    if kind is re.Pattern:
+        return attrgetter("pattern")
+    return str if names & _MODEL_TEXT or kind.__module__ == "pydantic.networks" else None
+
+
+def _row(names_of: Callable[[Any], Iterable[Any]], row: Any) -> dict[Any, Any]:
+    return _distinct(dict(zip(names_of(row), row, strict=False)), len(row))
+
+
+def _mapping(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    return _distinct(dict(zip(mapping.keys(), mapping.values(), strict=True)), len(mapping))
+
+
+def _distinct(row: dict[Any, Any], columns: int) -> dict[Any, Any]:
+    if len(row) != columns:
+        raise Unstorable("has two columns of one name; give them aliases")
+    return row
+
+
+def _lazy_text(value: Any) -> str:
+    if hasattr(value, "isalpha") and value == (text := str(value)):
+        return text
+    raise unknown(type(value))
+
+
+def _as_base(make: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    bases = list(map(make, values))
+    if bases != list(values) and any(
+        value != base and base == base for value, base in zip(values, bases, strict=True)
+    ):
+        why = f"is not equal to any {type(bases[0]).__name__} (times end at microseconds)"
+        raise lossy(type(values[0]), why)
+    return bases
+
+
+def _datetime(value: datetime) -> datetime:
+    if getattr(value, "nanosecond", 0) % 1000:  # which `==` overlooks in some classes
+        raise lossy(type(value), "has nanoseconds, which a datetime cannot hold")
+    return datetime.combine(value, datetime.timetz(value))
+
+
+def _numpy_scalars(values: Sequence[Any]) -> list[Any]:
+    kind, code = type(values[0]), values[0].dtype.kind
+    if code in "mM":
+        return list(map(_numpy_time, values))
+    if code == "V" and all(value.dtype.names for value in values):
+        return [dict(zip(value.dtype.names, value, strict=True)) for value in values]
+    if code in "US":  # item() would drop trailing zeros
+        return list(map(_BASES[str if code == "U" else bytes], values))
+    if code not in "biuf":
+        raise unknown(kind)
+    if values[0].dtype.char == "g":
+        raise lossy(kind, "may have more digits than a float")
+    return list(map({"b": bool, "f": float}.get(code, int), values))
+
+
+def _numpy_time(value: Any) -> Any:
+    plain = value.item()
+    if type(plain) is int and value.dtype.str.endswith("s]"):  # finer than microseconds
+        coarse = value.astype(f"{value.dtype.kind}8[us]")
+        plain = coarse.item() if coarse == value else plain
+    if type(plain) is int:
+        raise lossy(type(value), "has nanoseconds, or a unit or range that Python's times lack")
+    return plain
+
+
+def _numpy_array(values: Any) -> Any:
+    if values.dtype.kind in "biuf" and values.dtype.char != "g":
+        return values.tolist()
+    return list(values) if values.ndim else values[()]
+
+
+_BASES: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    bytes: lambda value: bytes(memoryview(value)),
+    Decimal: Decimal,
+    UUID: lambda value: msgspec.convert(value.bytes, UUID),
+    datetime: _datetime,
+    date: lambda value: date(value.year, value.month, value.day),
+    time: lambda value: datetime.combine(date.min, value).timetz(),
+    timedelta: timedelta(0).__add__,
+}
+_OTHERS: list[tuple[Any, Callable[[Any], Any]]] = [
+    ((bytearray, memoryview), bytes),
+    ((PurePath, UserString, *_ADDRESSES), str),
+    (Mapping, _mapping),
+    (tuple, tuple),
+    (frozenset, frozenset),
+    (Set, set),
+    ((Sequence, array), list),
+]

@@ -9,13 +9,14 @@ differs with it, so it can be neither stripped nor added without the key.
 from __future__ import annotations
 
 import hmac
-import json
 import os
 import re
+import struct
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from ..errors import InvalidTicket, PayloadCorrupt, StoreMisconfigured, needs_extra, quoted
@@ -104,8 +105,7 @@ class Encryption:
         parts = (seal.salt, t.id, t.kind, int(t.created.timestamp()), *extent)
         text = "ticket " + " ".join(map(str, parts))
         if SIGNED_HEADER in t.requires:
-            header = json.dumps(_by_value(t.header), sort_keys=True, separators=(",", ":"))
-            text = f"{SIGNED_HEADER} {text} {t.codec} {header}"
+            text = f"{SIGNED_HEADER} {text} {t.codec} {_canonical(t.header)}"
         return self._mac(seal.key_id, text).hex()
 
     def sign_new(self, ticket: Ticket, seal: Seal) -> Ticket:
@@ -122,13 +122,18 @@ class Encryption:
             raise InvalidTicket("the ticket was altered after its encryption; send it again")
 
 
-def _by_value(value: Any) -> Any:
-    """JSON has one kind of number, so a router may write 1.0 as 1."""
+def _canonical(value: Any) -> str:
+    """One spelling for each JSON value, which other languages can produce as well."""
     if isinstance(value, dict):
-        return {key: _by_value(member) for key, member in value.items()}
+        members = (f"{_canonical(key)}:{_canonical(value[key])}" for key in sorted(value))
+        return "{" + ",".join(members) + "}"
     if isinstance(value, list):
-        return list(map(_by_value, value))
-    return int(Decimal(repr(value))) if isinstance(value, float) and value.is_integer() else value
+        return "[" + ",".join(map(_canonical, value)) + "]"
+    if not isinstance(value, float):
+        return msgspec.json.encode(value).decode()
+    if value.is_integer():  # a router may write 1.0 as 1
+        return str(int(Decimal(repr(value))))
+    return "#" + struct.pack(">d", value).hex()
 
 
 def _no_key(seal: Seal) -> StoreMisconfigured:

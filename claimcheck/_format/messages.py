@@ -25,7 +25,6 @@ _POINTER = re.compile(rb'\s*\[\s*"(?:%b)"' % "|".join(map(re.escape, _POINTER_CL
 _OBJECT = re.compile(rb"\s*\{")
 _TICKET_MEMBER = re.compile(rb'"claimcheck"\s*:')
 _NOTIFICATION = re.compile(rb'"Type"\s*:\s*"Notification"')
-_EVENT = re.compile(rb'"detail-type"\s*:')
 _MOST_ENVELOPES = 4
 
 
@@ -91,10 +90,10 @@ def message_kind(message: str | bytes) -> Literal["ticket", "pointer", "envelope
         return "pointer"
     if not _OBJECT.match(data):
         return "plain"
-    if _NOTIFICATION.search(data):
+    if b'"Notification"' in data and _NOTIFICATION.search(data):
         return "envelope"
     if _TICKET_MEMBER.search(data):
-        return "envelope" if _EVENT.search(data) else "ticket"
+        return "envelope" if b'"detail-type"' in data else "ticket"
     return "plain"
 
 

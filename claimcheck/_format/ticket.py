@@ -58,9 +58,9 @@ class Copies:
 _copies: WeakValueDictionary[str, Copies] = WeakValueDictionary()
 
 
-def copies_of(ticket: Ticket) -> Copies:
-    """Counting goes on for as long as the caller holds the result."""
-    return _copies.setdefault(ticket.id, Copies())
+def copies_of(ticket: Ticket | None) -> Copies | None:
+    """Counting goes on for as long as the caller holds the result. None without stored blobs."""
+    return _copies.setdefault(ticket.id, Copies()) if ticket and ticket.folder else None
 
 
 class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -119,7 +119,7 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return ticket
 
     def __str__(self) -> str:
-        if copies := _copies.get(self.id):
+        if self.folder and (copies := _copies.get(self.id)):
             copies.count += 1
         text = _encode(self).decode()
         return text if text.isascii() else json.dumps(json.loads(text), separators=(",", ":"))

@@ -52,7 +52,7 @@ class Payload(Generic[T]):
         self._began = self._ended = False
         self._error: Exception | None = None
         """What ended the latest reading, for a consumer whose handler hides it."""
-        self._copies = copies_of(contents.ticket) if contents.ticket else None
+        self._copies = copies_of(contents.ticket)
         self._copies_at_open = self._copies.count if self._copies else 0
 
     @classmethod

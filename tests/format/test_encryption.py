@@ -99,7 +99,13 @@ def test_bad_keys_are_refused(keys):
         Encryption(keys)
 
 
-HEADER = {"account": 42, "rate": 1.0, "huge": 1e23, "é": {"b": [True, None], "a": "ü"}}
+HEADER = {
+    "account": 42,
+    "rate": 1.0,
+    "share": 0.1,
+    "huge": 1e23,
+    "é": {"b": [True, None], "a": "ü"},
+}
 
 
 @pytest.mark.parametrize(
@@ -108,6 +114,7 @@ HEADER = {"account": 42, "rate": 1.0, "huge": 1e23, "é": {"b": [True, None], "a
         {"header": HEADER | {"account": 43}},
         {"header": HEADER | {"account": "42"}},
         {"header": HEADER | {"rate": True}},
+        {"header": HEADER | {"share": 0.2}},
         {"header": {}},
         {"requires": ["encryption"]},
         {"requires": ["encryption"], "header": HEADER | {"account": 43}},

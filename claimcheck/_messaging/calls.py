@@ -56,9 +56,13 @@ class Calls:
         except BaseException as error:
             import asyncio
 
-            if isinstance(error, asyncio.CancelledError) and not self.cancelled:
-                raise RuntimeError("a task that the handler awaited was cancelled") from error
-            raise
+            if not isinstance(error, asyncio.CancelledError):
+                raise
+            if self.awaits and not self.cancelled:
+                await asyncio.sleep(0)  # a shutdown cancels all tasks, and wakes them in any order
+            if self.cancelled:
+                raise
+            raise RuntimeError("a task that the handler awaited was cancelled") from error
 
     async def _complete(self, result: Any) -> None:
         while _is_pending(result):
@@ -73,7 +77,9 @@ class Calls:
             elif not inspect.isawaitable(result):
                 raise NeverRan("the handler made a generator that never ran; use a plain loop")
             elif self.awaits:
-                result = await result
+                awaited, result = result, await result
+                if result is awaited:  # as some clients do
+                    return
             else:
                 getattr(result, "close", lambda: None)()
                 raise NeverRan("the handler is async, so it never ran; use `await consumer.arun()`")

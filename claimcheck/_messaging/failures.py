@@ -30,7 +30,8 @@ class Failures:
 
     def remember(self, message: Incoming, error: Exception) -> None:
         with self._lock:
-            self._known[_key(message)] = message.attempt, _bare(error) if message.poison else None
+            self._known.pop(key := _key(message), None)
+            self._known[key] = message.attempt, _bare(error) if message.poison else None
             if len(self._known) > _MOST_REMEMBERED:
                 self._known.popitem(last=False)
 

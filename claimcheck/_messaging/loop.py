@@ -26,6 +26,7 @@ from typing import Any
 
 from .._client import ClaimCheck
 from .._format.messages import message_kind
+from .._reading.fields import payloads_in
 from .._runtime.backoff import backoff
 from .._telemetry import count
 from ..errors import ClaimCheckError
@@ -117,10 +118,14 @@ class Loop:
 
     def _open(self, delivery: Delivery[Any]) -> None:
         body, policy = delivery._incoming.body, self._policy
-        delivery._value = self._cc.open(
-            body, policy.item_type, plain=policy.plain, on_invalid=policy.on_invalid
-        )
-        delivery._payloads = [delivery._value]
+        if policy.model is not None:
+            delivery._value = self._cc.loads(body, policy.model, on_invalid=policy.on_invalid)
+            delivery._payloads = payloads_in(delivery._value)
+        else:
+            delivery._value = self._cc.open(
+                body, policy.item_type, plain=policy.plain, on_invalid=policy.on_invalid
+            )
+            delivery._payloads = [delivery._value]
 
     async def close(self) -> None:
         try:
@@ -216,7 +221,8 @@ class Loop:
                 self._log(text, message, level=logging.WARNING)
             self._told_of_kept_blobs = True
             return
-        for ticket in filter(None, (payload.ticket for payload in delivery._payloads)):
+        fields = [payload.ticket for payload in delivery._payloads if payload.ticket]
+        for ticket in fields if self._policy.model else [message.body]:
             if self._calls.awaits:
                 await self._cc.adelete(ticket)
             else:

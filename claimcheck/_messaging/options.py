@@ -60,6 +60,10 @@ class Policy:
         for name in ("plain", "on_invalid", "on_error"):
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, not {type(function).__name__}")
+        if self.model is not None and not (
+            isinstance(self.model, type) and hasattr(self.model, "model_validate")
+        ):
+            raise TypeError("model must be a pydantic model's class, with Payload fields")
         if self.model is not None and (self.item_type is not None or self.plain is not None):
             raise TypeError("the model's fields say what to read; leave out item_type and plain")
 

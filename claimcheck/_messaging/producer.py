@@ -86,13 +86,15 @@ class AsyncProducer:
         """Send items or a Ticket as one message for every `batches` batches."""
         require_count("batches", batches)
         with self._cc.draft(items, **options) as draft:
+            if draft.is_model:
+                raise TypeError("a model is one message; send one of its lists as pages")
             overhead = self._publisher.overhead(draft.options)
             room = room_beside(self._cc, overhead)
             room = min(room, options.get("max_message_bytes") or room)
             self._require_distinct_ids([draft.options] * 2)
-            whole = items if isinstance(items, Ticket) else (await self._store(draft, items)).ticket
-            if whole is None:
-                raise TypeError("a model is one message; send one of its lists as pages")
+            whole = (
+                items if isinstance(items, Ticket) else (await self._store(draft, items)).content
+            )
             if self._calls.awaits:
                 pages = await self._cc.apages(whole, batches, max_message_bytes=room)
             else:

@@ -12,6 +12,7 @@ import pytest
 from claimcheck import ClaimCheck, InvalidTicket, PayloadMissing, TooLarge
 from claimcheck.adapters import current_delivery
 from tests.adapters.brokers import LIMIT
+from tests.adapters.orders import Order, contents, order
 from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
 
@@ -199,3 +200,12 @@ def test_attributes_past_the_limit_are_refused_before_any_upload(broker, cc, sto
     with pytest.raises(TooLarge):
         broker.producer(cc)(ITEMS, **broker.tagged("é" * 70_000))
     assert store.calls == []
+
+
+def test_a_model_arrives_with_its_lists(broker, cc):
+    seen = []
+    broker.producer(cc)(order(), **broker.tagged("étiquette"))
+    with broker.consuming(cc, lambda one: seen.append(contents(one)), model=Order):
+        wait_until(lambda: seen)
+    assert seen == [contents(order())]
+    assert wait_until(lambda: broker.backlog() == 0)

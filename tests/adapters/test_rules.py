@@ -1,6 +1,7 @@
 """The shared rules, on a broker that only records what it is told."""
 
 import asyncio
+import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -494,3 +495,37 @@ def test_a_message_id_cannot_forge_a_log_line(cc, caplog):
     receiver.ahead[0].id = "1\nERROR \x1b[2J"
     consumer_of(cc, receiver).run(list)
     assert caplog.records[0].getMessage().isprintable()
+
+
+def test_a_shutdown_that_cancels_every_task_is_no_failure_of_the_handler(cc):
+    receiver = Recorder(cc.put(ITEMS))
+
+    async def handle(payload):
+        asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        asyncio.get_running_loop().call_soon(outer.cancel)
+        await asyncio.sleep(60)
+
+    async def main():
+        nonlocal outer
+        consumer = consumer_of(cc, receiver, max_attempts=1, on_error=lambda *_: None)
+        await asyncio.wait([outer := asyncio.create_task(consumer.arun(handle))])
+
+    outer = None
+    asyncio.run(main())
+    wait_until(lambda: receiver.closed, 10)
+    assert receiver.told == [(0, 5)]
+
+
+def test_a_handler_may_return_a_client_that_awaits_to_itself(cc):
+    class Client:
+        def __await__(self):
+            return asyncio.sleep(0, self).__await__()
+
+    assert told_async(cc, lambda _: Client(), cc.put(ITEMS)) == [(0, "ack")]
+
+
+def test_an_offloaded_body_is_deleted_too(cc, store):
+    body = cc.offload(json.dumps(list(range(50_000))))
+    assert keys_in(store)
+    told(cc, list, body, plain=json.loads, delete=True)
+    assert keys_in(store) == []

@@ -80,7 +80,8 @@ def add_expired(url, count):
     from claimcheck.stores import open_store
 
     store = open_store(url)
-    keys = (f"claims-45d/20200101T000000Z-{n:032x}/000000" for n in range(count))
+    # Under another TTL, which the commands that write do not sweep.
+    keys = (f"claims-44d/20200101T000000Z-{n:032x}/000000" for n in range(count))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda key: store.put(key, b"x"), keys))
 

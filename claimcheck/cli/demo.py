@@ -123,11 +123,11 @@ def demo(url: str | None, lines: int, as_json: bool) -> None:
             }
         )
         return
-    place = f"in {counted(ticket.span, 'blob')}" if ticket.folder else "inside the ticket"
+    where = f"in {counted(ticket.span, 'blob')}" if ticket.folder else "inside the ticket"
     rows = [
         ("Order", f"{counted(sent.lines, 'line')} worth {sent.amount:,}, the same on both sides"),
         ("Payload size", size(ticket.raw_bytes)),
-        ("Stored size", f"{size(ticket.stored_bytes)} {place}"),
+        ("Stored size", f"{size(ticket.stored_bytes)} {where}"),
         ("Ticket size", f"{size(len(str(ticket)))}, all that a queue has to carry"),
         ("Time to make and send", f"{put_seconds:.2f} s"),
         ("Time to first item", f"{reading.first_item_seconds * 1000:,.1f} ms"),

@@ -207,7 +207,7 @@ class Ledger:
             )
 
     def _progress(self, message: Message) -> Steps[Progress]:
-        ticket = classify(message, DEFAULT_LIMITS)
+        ticket = message if isinstance(message, Ticket) else classify(message, DEFAULT_LIMITS)
         if not isinstance(ticket, Ticket):
             raise _no_id()
         batches, items, completed = yield from self._records.progress(self._records.key(ticket))

@@ -223,10 +223,11 @@ class Records:
         return self._transaction(lambda: self._db.write(statement, values))
 
     def _transaction(self, body: Callable[[], Steps[T]]) -> Steps[T]:
-        def lazily() -> Steps[T]:
+        def lazily() -> Steps[T]:  # a sync connection runs a statement as soon as it is called
             return (yield from body())
 
-        # InnoDB deadlocks those who wait for a key when its holder rolls back.
+        # When a key's holder rolls back, InnoDB deadlocks those who waited for it. They begin
+        # again, unless their work has begun.
         for _ in range(_MOST_DEADLOCKS):
             self._require_idle()  # an item's validator may have used the connection
             began = self._works_begun

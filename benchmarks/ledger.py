@@ -26,7 +26,7 @@ from tests.tasks import crashes as celery_crashes
 
 PAGES, FEW_PAGES, ITEMS_PER_PAGE, WAIT, WORKERS = 20_000, 2_000, 10, 0.005, 12
 KILLS = 30
-SIZES = {10: 40, 2_000: 15, 50_000: 7}
+SIZES = {10: 40, 2_000: 11, 50_000: 5}
 """Items in a payload, and how many such payloads are timed."""
 
 

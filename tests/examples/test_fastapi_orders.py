@@ -45,7 +45,7 @@ def test_each_line_arrives_once_despite_a_killed_worker(postgres_url, rabbitmq_u
         return httpx.post(address, timeout=120, trust_env=False).status_code
 
     def waiting_messages():
-        with pika.BlockingConnection(pika.URLParameters(rabbitmq_url)) as broker:
+        with pika.Connection(pika.URLParameters(rabbitmq_url)) as broker:
             return broker.channel().queue_declare("orders", passive=True).method.message_count
 
     with ExitStack() as stack:

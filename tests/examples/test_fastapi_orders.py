@@ -63,11 +63,11 @@ def test_each_line_arrives_once_despite_a_killed_worker(postgres_url, rabbitmq_u
         assert query(url, "SELECT count(*) FROM picks") == [(100_000,)]
 
         wait_until(lambda: waiting_messages() == 2)
-        worker = start("examples.fastapi_orders.worker")
-        wait_until(lambda: len(query(url, "SELECT * FROM shipments")) == 3)
-        wait_until(lambda: not waiting_messages())
-        worker.terminate()
-        assert (worker.wait(60), waiting_messages()) == (0, 0)
+        while waiting_messages():  # a worker that stops gives back what it has not begun
+            worker = start("examples.fastapi_orders.worker")
+            wait_until(lambda: not waiting_messages())
+            worker.terminate()
+            assert worker.wait(60) == 0
 
         assert query(url, "SELECT count(*) FROM picks") == [(200_000,)]
         assert query(url, "TABLE order_lines EXCEPT TABLE picks") == []

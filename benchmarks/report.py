@@ -1,0 +1,46 @@
+"""Markdown tables, and the verdict on a target."""
+
+
+def table(*rows):
+    """Print rows as Markdown; the first is the heading."""
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    print("", lines[0], "|" + "---|" * len(rows[0]), *lines[1:], sep="\n", flush=True)
+
+
+def row(*cells):
+    """Add a row to the table that was printed last."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+class Targets:
+    """Each target's figures, by case. A figure that misses is shown in bold."""
+
+    def __init__(self):
+        self._figures = {}
+
+    def at_least(self, target, bound, case, ratio):
+        return self._note(f"{target}: at least {bound:g}x", case, ratio, "{:.2f}x", ratio >= bound)
+
+    def within(self, target, bound, case, ratio):
+        """For a time that may be longer than another by the share `bound`."""
+        more = ratio - 1
+        return self._note(f"{target}: within {bound:.0%}", case, more, "{:+.0%}", more <= bound)
+
+    def under(self, target, bound, case, mib):
+        return self._note(f"{target}: under {bound} MiB", case, mib, "{:.0f} MiB", mib < bound)
+
+    def _note(self, target, case, figure, style, met):
+        text = style.format(figure)
+        self._figures.setdefault(target, []).append((figure, text, case, met))
+        return text if met else f"**{text}**"
+
+    def summary(self):
+        table(("Target", "Measured", "Verdict"))
+        for target, figures in self._figures.items():
+            span = " to ".join(dict.fromkeys((min(figures)[1], max(figures)[1])))
+            missed = [f"{case} {text}" for _, text, case, met in figures if not met]
+            verdict = f"missed in {len(missed)} of {len(figures)}: " + "; ".join(missed)
+            row(target, span, verdict if missed else "met")
+
+
+targets = Targets()

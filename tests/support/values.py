@@ -68,3 +68,29 @@ def random_value(rng, depth=4, hashable=False):
         key = _text if rng.random() < 0.6 else lambda rng: random_value(rng, depth - 1, True)
         return {key(rng): random_value(rng, depth - 1) for _ in members}
     return kind(random_value(rng, depth - 1, hashable or kind in (set, frozenset)) for _ in members)
+
+
+def random_shape(rng, depth=3, hashable=False):
+    """A function that makes values of one shape, as the rows of a table have."""
+    pick = rng.random()
+    if depth == 0 or pick < 0.35:
+        return rng.choice([*_SCALARS, _in_one_zone(rng), lambda rng: rng.randrange(300)])
+    inner = [random_shape(rng, depth - 1, hashable) for _ in range(rng.randrange(1, 5))]
+    if pick < 0.45:
+        return lambda rng: rng.choice([*inner, lambda rng: None])(rng)
+    if pick < 0.55 or hashable:
+        return lambda rng: tuple(make(rng) for make in inner)
+    if pick < 0.8:
+        absent = rng.choice([0, 0, 0.3])
+        fields = {f"field{number}": make for number, make in enumerate(inner)}
+        return lambda rng: {k: make(rng) for k, make in fields.items() if rng.random() >= absent}
+    key, kind = random_shape(rng, depth - 1, True), rng.choice([list, tuple, set, frozenset, dict])
+    if kind is dict:
+        return lambda rng: {key(rng): inner[0](rng) for _ in range(rng.randrange(3))}
+    member = key if kind in (set, frozenset) else inner[0]
+    return lambda rng: kind(member(rng) for _ in range(rng.randrange(4)))
+
+
+def _in_one_zone(rng):
+    zone = rng.choice(ZONES)
+    return lambda rng: _datetime(rng).replace(tzinfo=zone, fold=0)

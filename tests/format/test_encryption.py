@@ -133,3 +133,10 @@ def test_a_router_may_reorder_and_respell_the_header(store):
     members = json.loads(str(cc.put(ITEMS, header=HEADER)))
     members["header"] |= {"account": 42.0, "rate": 1, "huge": 10**23}
     assert list(cc.open(json.dumps(members, indent=2, sort_keys=True, ensure_ascii=False))) == ITEMS
+
+
+SIGNED = r"""{"claimcheck":1,"id":"5eac1502ef2bbe2311e6e6644ba35390","kind":"items","header":{"z":1.0,"\u00e9\n\u0001\u007f\"/\ud83d\ude00":[0.1,null,true,{"b":-3}]},"count":2,"raw_bytes":7,"stored_bytes":44,"created":"2027-01-04T05:11:15Z","expires":"2027-02-18T05:11:16Z","codec":"msgpack+zstd","batch_count":1,"first_batch":0,"span":1,"blobs":[["000000",2,44,7,"a5280e7c323018ed26492c39baa898d809ec945fef84343d6c64e39a5b8b6a8c"]],"data":"LADzMsOl3hyaRgx18F+q7eXUYwxRRXcVTuuZcLoYkLG07ULij1fmnyzJg+Q=","requires":["encryption","signed-header"],"encryption":{"key_id":"a","key_check":"319a4bd6","salt":"f5f50dde9a2912b3b877f57bb68b5cc2","mac":"b656445856ce4b0918df50406e2b6d3c2a5a1ac53dff7034de54b26b48ebbd0d"}}"""  # noqa: E501
+
+
+def test_the_way_in_which_a_header_is_signed_never_changes(store):
+    assert list(client(store, {"a": bytes(32)}).open(SIGNED)) == [1, 2]

@@ -3,11 +3,13 @@
 import asyncio
 import csv
 import gc
+import importlib
 import io
 import itertools
 import sqlite3
 import tempfile
 import weakref
+from contextlib import closing
 
 import pytest
 
@@ -156,3 +158,29 @@ def test_a_producer_of_ones_own_gets_the_same_protection(cc):
     assert (draft.options, draft.ticket.header) == ({"priority": 9}, {"a": 1})
     with pytest.raises(InvalidItem, match="make a new one"):
         cc.draft(items).store()
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+@pytest.mark.parametrize("name", [None, "on the server"])
+def test_a_drivers_cursor_is_refused_until_its_query_runs_again(
+    cc, fail, postgres_url, driver, name
+):
+    with closing(importlib.import_module(driver).connect(postgres_url)) as connection:
+        cursor = connection.cursor(name=name) if name else connection.cursor()
+        cursor.execute(query := f"select generate_series(1, {COUNT})")
+        fail(cursor)
+        with pytest.raises(InvalidItem, match="run its query again"):
+            cc.put(cursor)
+        if not name:
+            cursor.execute(query)
+            assert cc.put(cursor).count == COUNT
+        cursor.close()
+
+
+def test_a_result_of_sqlalchemy_is_refused(cc, fail):
+    import sqlalchemy
+
+    with sqlalchemy.create_engine("sqlite://").connect() as connection:
+        fail(result := connection.execute(sqlalchemy.text(QUERY % "n")).scalars())
+        with pytest.raises(InvalidItem, match="make a new one"):
+            cc.put(result)

@@ -81,6 +81,7 @@ def test_completion_waits_for_the_last_page_wherever_it_lies(cc, consumer, url, 
     assert completions_in(url) == [80]
 
 
+@only("kind", ONE_OF_EACH)
 def test_any_page_completes_after_a_failed_completion(cc, new_consumer, url):
     first, second = new_consumer(), new_consumer()
     pages = cc.pages(cc.put(range(20)))

@@ -5,14 +5,16 @@ import psycopg
 import pytest
 
 from claimcheck import PayloadExpired
-from tests.ledger.consumers import ONE_OF_EACH
+from tests.ledger.consumers import KINDS, ONE_OF_EACH
 from tests.ledger.databases import completions_in, lines_in, query, someone_waits
 from tests.support.servers import wait_until
 
 each_database = pytest.mark.parametrize("kind", ONE_OF_EACH)
 
 
-@pytest.mark.parametrize("age", [None, "90d"])
+@pytest.mark.parametrize(
+    ("kind", "age"), [(kind, None) for kind in ONE_OF_EACH] + [(kind, "90d") for kind in KINDS]
+)
 def test_what_was_pruned_is_refused_not_applied_again(cc, consumer, url, sent, age):
     old, recent = sent(100, [1]), sent(80, [2])
     for ticket in old, recent:

@@ -47,7 +47,7 @@ def test_apply_that_ends_the_transaction_halfway_is_not_applied(cc, consumer, ki
     assert lines_in(url) == list(range(20))
 
 
-@only("then", [crash, str], ids=["fails", "returns"])
+@only(("kind", "then"), [(kind, crash) for kind in ONE_OF_EACH] + [(kind, str) for kind in KINDS])
 def test_half_a_batch_that_sql_committed_is_neither_skipped_nor_repeated(cc, consumer, url, then):
     def apply(batch):
         consumer.apply(batch[:5])

@@ -69,7 +69,7 @@ def in_order(
         lane.close()
 
 
-def place_of(ticket: Ticket, name: str) -> str:
+def label_of(ticket: Ticket, name: str) -> str:
     return f"payload {ticket.id}, " + ("index" if name == layout.INDEX else f"batch {int(name)}")
 
 
@@ -112,7 +112,7 @@ def read_intact(
 
 def _download(context: Context, ticket: Ticket, lane: Lane, blob: Blob) -> bytes:
     key = f"{ticket.folder}/{blob.name}"
-    with naming(place_of(ticket, blob.name)), explaining_loss(context, ticket):
+    with naming(label_of(ticket, blob.name)), explaining_loss(context, ticket):
         read = partial(context.store.get, key, blob.stored_bytes + 1)
         return read_intact(lane, read, partial(blobs.mismatch, blob))
 
@@ -125,7 +125,7 @@ def blobs_of(context: Context, ticket: Ticket) -> Steps[Sequence[Blob]]:
 
     def load() -> list[Blob]:
         stored = _download(context, ticket, lane, index)
-        with naming(place_of(ticket, index.name)):
+        with naming(label_of(ticket, index.name)):
             return blobs.from_index(ticket, blobs.unpack(index, stored, cipher), context.limits)
 
     with closing(lane), failures("read", ticket):
@@ -144,7 +144,7 @@ def read(
         cipher = cipher_for(context.encryption, ticket)
 
         def unpack(blob: Blob, stored: bytes) -> Stream[T]:
-            with naming(place_of(ticket, blob.name)):
+            with naming(label_of(ticket, blob.name)):
                 if ticket.data is not None and (how := blobs.mismatch(blob, stored)):
                     raise blobs.corrupt(how)
                 yield from use(blob, blobs.unpack(blob, stored, cipher))
@@ -165,13 +165,13 @@ def verify(context: Context, ticket: Ticket) -> Steps[None]:
     """Raise what a read would raise for a blob that is gone or has another size."""
 
     def look(lane: Lane, blob: Blob) -> None:
-        with naming(place_of(ticket, blob.name)), explaining_loss(context, ticket):
+        with naming(label_of(ticket, blob.name)), explaining_loss(context, ticket):
             size = retrying(lane, partial(context.store.size, f"{ticket.folder}/{blob.name}"))
             if size != blob.stored_bytes:
                 raise blobs.corrupt(f"it has {size:,} bytes, not {blob.stored_bytes:,}")
 
     if ticket.data is not None:
-        with naming(place_of(ticket, ticket.blobs[0].name)):
+        with naming(label_of(ticket, ticket.blobs[0].name)):
             if how := blobs.mismatch(ticket.blobs[0], ticket.data):
                 raise blobs.corrupt(how)
         return

@@ -74,7 +74,7 @@ def _copy(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
         return require_fit(replace(ticket, expires=upload.expires), budget)
 
     def copy(name: str, target: str) -> Receipt:
-        with naming(download.place_of(ticket, name)), download.explaining_loss(context, ticket):
+        with naming(download.label_of(ticket, name)), download.explaining_loss(context, ticket):
             return context.store.copy(f"{ticket.folder}/{name}", target)
 
     for name in _names(ticket) + [layout.INDEX] * bool(ticket.index):

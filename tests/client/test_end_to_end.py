@@ -53,6 +53,7 @@ PEAK = """if True:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+@pytest.mark.slow
 def test_memory_at_5_million_items_is_that_at_500_000(bucket):
     def peaks(size):
         command = [sys.executable, "-c", PEAK, bucket.url, str(size)]

@@ -215,3 +215,5 @@ def test_eight_producers_racing_on_rules_end_with_all_of_them(bucket):
 
         all_are_ready()
         wait_until(all_put_once, 120)
+    days = [rule["Expiration"]["Days"] for rule in rules_of(bucket).values()]
+    assert sorted(days) == list(range(1, 9))

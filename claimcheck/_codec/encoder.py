@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import islice
+from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ormsgpack import packb
@@ -12,12 +13,12 @@ from ormsgpack import packb
 from . import blame, columns, msgpack_depth
 from .column_writer import ColumnWriter, keeps_plain, pack_columns
 from .columns import Column
-from .extensions import pack
 from .row_reader import decode_rows
 from .row_writer import (
     EXACT,
     NOT_PLAIN,
     SORTED,
+    append_packed,
     array_header,
     as_rows,
     members_of,
@@ -82,8 +83,9 @@ class Encoder:
         )
         self._length = _FEWEST_ITEMS
         self._index = 0
-        self._packed: list[bytes] = []
-        self._sorted: list[bytes] = []
+        self._waiting: list[Sequence[Any]] = []
+        self._packed = bytearray()
+        self._exact: list[bytes] = []
         self._copies: list[Any] = []
         self._snapshots = Snapshots(settings)
 
@@ -92,14 +94,17 @@ class Encoder:
         return min(self._length, room)
 
     def take(self, items: Iterator[Any], room: int) -> bool:
-        """Encode one run's worth of items. False if the iterator has ended."""
-        start, wanted = self._index, self.wanted(room)
-        if type(items) in _AT_REST:
-            self._encode(list(islice(items, wanted)))
-            return self._index - start == wanted
-        is_full = any(map(self.gatherer(), islice(items, wanted)))
-        self.flush()
-        return is_full or self._index - start == wanted
+        """Encode one more run at most. False if the iterator has ended."""
+        wanted = self.wanted(room)
+        if type(items) not in _AT_REST:
+            start = self._index
+            is_full = any(map(self.gatherer(), islice(items, wanted)))
+            self.flush()
+            return is_full or self._index - start == wanted
+        if not self._waiting:
+            self._waiting.append(list(islice(items, wanted)))
+        self._encode_next()
+        return bool(self._waiting or length_hint(items))
 
     def gatherer(self) -> Callable[[Any], bool]:
         """A function that holds an item as it is now, and says if it is time to `flush`."""
@@ -109,21 +114,22 @@ class Encoder:
 
     def _gather(self) -> Generator[bool, Any, None]:
         """A generator, since resuming one is quicker than calling a method."""
-        item, size, room = (yield False), 0, self._room
+        item, size, end, room = (yield False), 0, 0, self._room
         if self._tries_plain and type(item) in (dict, list):
-            keep, keep_sorted = self._packed.append, self._digest and self._sorted.append
+            packed, keep = self._packed, self._exact.append
+            options = SORTED if self._digest else EXACT
             while True:
                 try:
-                    size += len(data := pack(item))  # both packers, as `pack_plain` explains
-                    if size > room:
+                    append_packed(item, packed, -1)  # both packers, as `pack_plain` explains
+                    if len(packed) > room:
+                        size = len(packed)
                         break
-                    exact = packb(item, None, SORTED if keep_sorted else EXACT)
+                    keep(packb(item, None, options))
                 except (*NOT_PLAIN, MemoryError):
                     break
-                keep(data)
-                if keep_sorted:
-                    keep_sorted(exact)
+                end = len(packed)
                 item = yield False
+            del packed[end:]
         snapshots = self._snapshots
         small, keep, copied = snapshots.small, self._copies.append, snapshots.size
         copied[0] = 0
@@ -157,20 +163,23 @@ class Encoder:
 
     def flush(self) -> None:
         """Encode what has been gathered."""
-        packed, in_order, copies = self._packed, self._sorted, self._copies
-        self._packed, self._sorted, self._copies = [], [], []
-        if packed:
-            array = b"".join([array_header(len(packed)), *packed])
+        packed, exact, copies = self._packed, self._exact, self._copies
+        self._packed, self._exact, self._copies = bytearray(), [], []
+        self._waiting.append(copies)
+        if exact:
+            array = array_header(len(exact)) + packed
             if msgpack_depth.nests_deeper(array, self._settings.limits.max_depth + 1):
-                self._encode(decode_rows(array))  # to find the item
+                self._waiting.append(decode_rows(array))  # to find the item
             else:
                 if self._digest:
-                    self._digest(b"".join(in_order))
-                self._emit(Run(len(packed), members_of(array)))
-        self._encode(copies)
+                    self._digest(b"".join(exact))
+                self._emit(Run(len(exact), bytes(packed)))
+        while self._waiting:
+            self._encode_next()
 
-    def _encode(self, items: Sequence[Any]) -> None:
-        if not items:
+    def _encode_next(self) -> None:
+        """Encode the next items that wait, or else leave them waiting in halves."""
+        if not (items := self._waiting.pop()):
             return
         try:
             return self._emit(self._run(items))
@@ -178,10 +187,9 @@ class Encoder:
             deep = isinstance(error, RecursionError)
             fault: Exception = PastLimit("max_depth" if deep else "max_item_bytes")
         except (Unstorable, PastLimit) as error:
-            fault = error
+            fault = error.with_traceback(None)
         if len(items) > 1:
-            self._encode(items[: len(items) // 2])
-            self._encode(items[len(items) // 2 :])
+            self._waiting += items[len(items) // 2 :], items[: len(items) // 2]
         elif isinstance(fault, Unstorable):
             raise blame.invalid(items[0], self._index, fault, self._column_alone)
         else:

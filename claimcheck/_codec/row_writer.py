@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import time
-from itertools import accumulate, chain, repeat, takewhile
+from itertools import chain, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
+import msgspec
 import ormsgpack
 from ormsgpack import Ext, packb
 
@@ -30,6 +31,8 @@ EXACT = (
 )
 SORTED = EXACT | ormsgpack.OPT_SORT_KEYS
 NOT_PLAIN = (TypeError, ValueError, OverflowError, RecursionError, BufferError, AttributeError)
+# Unlike `encode`, this raises MemoryError where it has to.
+append_packed = msgspec.msgpack.Encoder().encode_into
 
 _TAGGED = {
     columns.TUPLE: TAGS[extensions.TUPLE],
@@ -41,21 +44,21 @@ _TAGGED = {
 def pack_plain(values: Sequence[Any], most_bytes: int, levels: int) -> bytes | None:
     """An array of `values`, if they hold only plain types and nest `levels` deep at most.
 
-    msgspec goes first, though it is not exact. It measures each value, where ormsgpack would
-    abort the process for lack of memory, and it refuses ormsgpack's own `Ext` and `Fragment`.
+    msgspec writes it, and ormsgpack says whether that was exact. It takes both: ormsgpack aborts
+    the process on a value too large for memory, and lets its own `Ext` and `Fragment` through.
     """
+    array = bytearray(array_header(len(values)))
+    most_bytes += len(array)
     try:
-        sizes = takewhile(most_bytes.__ge__, accumulate(map(len, map(pack, values))))
-        if next(sizes, None) is not None:
-            packb(values[0], None, EXACT)  # fails early for most runs that are not plain
-            if 1 + len(list(sizes)) == len(values):
-                data = packb(list(values), None, EXACT)
-                return None if msgpack_depth.nests_deeper(data, levels + 1) else data
-    except MemoryError:
-        pass
+        for some in (values[:1], values[1:]):  # most runs that are not plain fail at once
+            for value in some:
+                append_packed(value, array, -1)
+                if len(array) > most_bytes:
+                    raise PastLimit("max_item_bytes")
+            packb(list(some), None, EXACT)
     except NOT_PLAIN:
         return None
-    raise PastLimit("max_item_bytes")
+    return None if msgpack_depth.nests_deeper(array, levels + 1) else bytes(array)
 
 
 def array_header(count: int) -> bytes:

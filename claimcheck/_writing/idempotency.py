@@ -72,9 +72,9 @@ class Claim:
         self._content = hashlib.sha256()
         self.absorb = self._content.update
         """Takes the content, in a form that does not depend on how it is cut."""
-        Encoder(CodecSettings(context.limits, {}, False), None, self.absorb).take(
-            iter([key, header]), 2
-        )
+        encoder = Encoder(CodecSettings(context.limits, {}, False), None, self.absorb)
+        for part in key, header:
+            encoder.take(iter([part]), 1)
         self._home = layout.record_key(context.ttl, key.encode("utf-8", "surrogatepass"))
 
     def begin(self) -> Steps[None]:

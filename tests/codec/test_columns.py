@@ -50,7 +50,9 @@ def test_random_tables_come_back_and_have_one_digest_however_they_are_cut(seed):
         ids.add(ticket.id)
         assert columns or ticket.codec == "msgpack+zstd"
         batches = cc.open(str(ticket)).batches(start=start)
-        assert fingerprint([item for batch in batches for item in batch]) == fingerprint(items[start:])
+        assert fingerprint([item for batch in batches for item in batch]) == fingerprint(
+            items[start:]
+        )
     assert len(ids) == 1
 
 
@@ -105,7 +107,9 @@ def test_a_reused_buffer_is_stored_as_yielded(store):
             yield Decimal(1), buffer, {"view": memoryview(buffer)}
 
     cc = ClaimCheck(store)
-    assert list(cc.open(cc.put(rows()))) == [(1, bytes([n]), {"view": bytes([n])}) for n in range(5)]
+    assert list(cc.open(cc.put(rows()))) == [
+        (1, bytes([n]), {"view": bytes([n])}) for n in range(5)
+    ]
 
 
 @pytest.mark.parametrize("first", [1, Decimal(1)])
@@ -148,14 +152,21 @@ def test_an_item_larger_than_memory_is_too_large(price, source):
 def test_limits_hold_for_columns_on_both_sides(store, how):
     wide, deep = [{"a": [Decimal(1)] * 900}], [[[[Decimal(1)]]]]
     long = [{"a": Decimal(1), "b": "x" * 900}]
-    for limit, most, items in ("max_values", 800, wide), ("max_depth", 2, deep), ("max_item_bytes", 800, long):
+    for limit, most, items in (
+        ("max_values", 800, wide),
+        ("max_depth", 2, deep),
+        ("max_item_bytes", 800, long),
+    ):
         strict = ClaimCheck(store, limits=Limits(**{limit: most}))
         with pytest.raises(TooLarge, match=limit):
             put(strict, items, how)
         with pytest.raises(TooLarge, match=limit):
             list(strict.open(ClaimCheck(store).put(items)))
     tight = ClaimCheck(store, limits=Limits(max_values=2000, max_batch_bytes=3000, max_depth=3))
-    assert list(tight.open(put(tight, (wide + deep + long + [{}]) * 9, how))) == (wide + deep + long + [{}]) * 9
+    assert (
+        list(tight.open(put(tight, (wide + deep + long + [{}]) * 9, how)))
+        == (wide + deep + long + [{}]) * 9
+    )
 
 
 def test_items_that_hold_nothing_still_fit_their_ticket(cc):

@@ -152,7 +152,9 @@ def test_the_same_value_arrives_at_any_depth(store, case, source):
 def test_the_same_value_arrives_as_a_key(store, case):
     (value, plain), cc = case, ClaimCheck(store)
     for wrap in lambda v: {v: 1}, lambda v: {v}:
-        assert fingerprint(list(cc.open(cc.put([wrap(value)] * 9)))) == fingerprint([wrap(plain)] * 9)
+        assert fingerprint(list(cc.open(cc.put([wrap(value)] * 9)))) == fingerprint(
+            [wrap(plain)] * 9
+        )
 
 
 @pytest.mark.parametrize("item", [{pd.NA: 1, None: 2}, {pathlib.PurePosixPath("a"), "a"}])
@@ -193,8 +195,14 @@ class Document(BaseModel):
 
 @pytest.mark.parametrize("source", [list, generator])
 def test_convert_reaches_any_depth_and_comes_first(store, source):
-    cc = ClaimCheck(store, convert={ObjectId: str, Priced: lambda p: p.name, float: lambda f: f * 2})
-    items = [{ChildId("a"): (ObjectId("b"), Priced.LOW)}, Document(id=ObjectId("c"), more=[ChildId("d")]), {"x": 1.5}]
+    cc = ClaimCheck(
+        store, convert={ObjectId: str, Priced: lambda p: p.name, float: lambda f: f * 2}
+    )
+    items = [
+        {ChildId("a"): (ObjectId("b"), Priced.LOW)},
+        Document(id=ObjectId("c"), more=[ChildId("d")]),
+        {"x": 1.5},
+    ]
     plain = [{"a": ("b", "LOW")}, {"id": "c", "more": ["d"]}, {"x": 3.0}]
     assert list(cc.open(cc.put(source(items * 9)))) == plain * 9
 
@@ -292,7 +300,9 @@ LOT = Lot("a", Decimal("1.50"), [Lot("b", Decimal(2))])
 @pytest.mark.parametrize("source", [list, generator])
 def test_attrs_classes_and_structs_are_items_and_item_types(cc, item, source):
     for declared in None, type(item):
-        assert list(cc.open(cc.put(source([item] * 9), item_type=declared), type(item))) == [item] * 9
+        assert (
+            list(cc.open(cc.put(source([item] * 9), item_type=declared), type(item))) == [item] * 9
+        )
     assert list(cc.open(cc.put([[item]]), list[type(item)])) == [[item]]
 
 
@@ -334,7 +344,7 @@ def test_none_of_these_libraries_is_imported():
         import collections, sys, claimcheck
         cc = claimcheck.ClaimCheck("memory://")
         list(cc.open(cc.put([collections.deque([(1, {2})])])))
-        print(sorted({"numpy", "pandas", "pytz", "dateutil", "attr", "pydantic"} & set(sys.modules)))
+        print([*{"numpy", "pandas", "pytz", "dateutil", "attr", "pydantic"} & set(sys.modules)])
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, env=os.environ)
     assert done.stdout == b"[]\n"

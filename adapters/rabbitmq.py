@@ -44,6 +44,8 @@ _PROPERTY_BYTES = 131_072 - 200
 _POLL_SECONDS = 0.1
 _MOST_RETURNS = 15
 """From RabbitMQ 4.0, a quorum queue drops a message that was returned 20 times."""
+_LONGEST_HOLD = 900
+"""Seconds that a message may wait unacked, well within the default `consumer_timeout`."""
 _COUNTERS = ("x-delivery-count", "x-acquired-count")
 _EARLIER_ATTEMPTS = "x-claimcheck-attempts"
 
@@ -261,11 +263,13 @@ class _Receiver(Receiver):
 
     def nack(self, incoming: Incoming, delay: float) -> None:
         method, properties, _ = incoming.message
-        near_limit = method.redelivered and _count(properties, _COUNTERS[0]) >= _MOST_RETURNS
-        if near_limit and not (self._dead_letter or self._ordered) and self._move_to_tail(incoming):
+        movable = method.redelivered and not (self._dead_letter or self._ordered)
+        overdue = delay > _LONGEST_HOLD or _count(properties, _COUNTERS[0]) >= _MOST_RETURNS
+        if movable and overdue and self._move_to_tail(incoming):
             return
+        due = time.monotonic() + min(delay, _LONGEST_HOLD)
         with self._delaying:
-            heapq.heappush(self._delayed, (time.monotonic() + delay, method.delivery_tag))
+            heapq.heappush(self._delayed, (due, method.delivery_tag))
         self._needs_credit = not self._ordered
 
     def _move_to_tail(self, incoming: Incoming) -> bool:
@@ -274,12 +278,13 @@ class _Receiver(Receiver):
             return False
         properties = copy.copy(incoming.message[1])
         # CC would route the copy to other queues, and the server checks user_id against ours.
-        kept = {k: v for k, v in properties.headers.items() if k not in (*_COUNTERS, "CC")}
+        headers = properties.headers or {}
+        kept = {k: v for k, v in headers.items() if k not in (*_COUNTERS, "CC")}
         properties.headers, properties.user_id = {**kept, _EARLIER_ATTEMPTS: incoming.attempt}, None
         try:
             self._tail.send(self.queue, incoming.body, properties)
         except NotSent as error:
-            text = "the message is near a quorum queue's default delivery limit"
+            text = "a failing message was not moved to the queue's tail"
             log_failure(text, error, broker=self.broker, queue=self.queue, message_id=incoming.id)
             return False
         self.ack(incoming)

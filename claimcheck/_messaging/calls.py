@@ -9,6 +9,7 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_SEVERAL = (list, tuple, set)
 
 
 class NeverRan(TypeError):
@@ -27,7 +28,7 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
 
 def _is_pending(result: object) -> bool:
     """Whether a handler's result stands for work that may not be done yet."""
-    if isinstance(result, list | tuple | set):
+    if isinstance(result, _SEVERAL):
         result = next(iter(result), None)
     return result is not None and (
         isinstance(result, Future)
@@ -50,7 +51,8 @@ class Calls:
     async def user(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Call a handler, and see through whatever work it hands back."""
         try:
-            await self._complete(function(*arguments))
+            if (result := function(*arguments)) is not None:
+                await self._complete(result)
         except Exception:
             raise
         except BaseException as error:
@@ -66,7 +68,7 @@ class Calls:
 
     async def _complete(self, result: Any) -> None:
         while _is_pending(result):
-            if isinstance(result, list | tuple | set):
+            if isinstance(result, _SEVERAL):
                 for one in result:
                     await self._complete(one)
                 return

@@ -8,6 +8,7 @@ Invariants:
 - A message that cannot succeed is poison. Its handler is not run again; at each later delivery
   it is only offered to `on_error` or the dead-letter route, and else nacked.
 - A lease is renewed from receipt until just before the message is settled, and never after.
+- While retries take all of the loop's time, their delays grow without limit, so new messages pass.
 - No message overtakes an earlier one of its group.
 - Blobs are deleted only after a confirmed ack under a live lease, and only if the ticket can
   have reached nobody else.
@@ -16,7 +17,6 @@ Invariants:
 
 from __future__ import annotations
 
-import inspect
 import logging
 import math
 import time
@@ -41,6 +41,8 @@ from .outcome import failure_of, is_permanent
 
 _LONGEST_DELAY = 900
 _RECONNECT_SECONDS = 1.0
+_IDLE_SECONDS = 0.5
+"""A receive that took longer has waited, so nothing else was ready."""
 
 
 class NotHandled(ClaimCheckError):
@@ -69,6 +71,8 @@ class Loop:
         self._waiting: deque[Incoming] = deque()
         self._current: Delivery[Any] | None = None
         self._told_of_kept_blobs = False
+        self._progressed = self._began = time.monotonic()
+        """When the loop last idled, acked or met a new message; when it took the one in hand."""
 
     async def run(self, handle: Callable[[Any], Any]) -> None:
         try:
@@ -106,7 +110,9 @@ class Loop:
                 continue
             delivery = self._current = Delivery(message, self._settle, self._calls.awaits)
             failure = self._failures.recall(message)
-            message.poison = failure is not None
+            message.poison, self._began = failure is not None, time.monotonic()
+            if message.attempt == 1:
+                self._progressed = self._began
             try:
                 self._open(delivery)
             except Exception as error:  # a model's validators may raise anything
@@ -148,6 +154,7 @@ class Loop:
         self._current = None
 
     async def _receive(self) -> None:
+        began = time.monotonic()
         try:
             await self._calls.broker(self._take_next)
         except Exception as error:
@@ -160,26 +167,27 @@ class Loop:
                 await asyncio.sleep(_RECONNECT_SECONDS)
             else:
                 time.sleep(_RECONNECT_SECONDS)
+        if (now := time.monotonic()) - began > _IDLE_SECONDS or not self._waiting:
+            self._progressed = now
 
     def _take_next(self) -> Awaitable[None] | None:
         """One call with `receive`, so that what arrives after a cancellation is nacked too."""
-
-        def take(messages: Iterable[Incoming]) -> None:
-            for message in messages:
-                self._leases.keep(message)
-                self._waiting.append(message)
-
-        async def take_awaited(messages: Awaitable[Iterable[Incoming]]) -> None:
-            take(await messages)
-
         received = self._receiver.receive()
-        if inspect.isawaitable(received):
-            if not isinstance(self._calls, AsyncCalls):
-                getattr(received, "close", lambda: None)()
-                raise TypeError("this receiver is async; pass it to AsyncConsumer")
-            return take_awaited(received)
-        take(received)
-        return None
+        if not isinstance(received, Awaitable):
+            self._take(received)
+            return None
+        if not isinstance(self._calls, AsyncCalls):
+            getattr(received, "close", lambda: None)()
+            raise TypeError("this receiver is async; pass it to AsyncConsumer")
+        return self._take_awaited(received)
+
+    async def _take_awaited(self, messages: Awaitable[Iterable[Incoming]]) -> None:
+        self._take(await messages)
+
+    def _take(self, messages: Iterable[Incoming]) -> None:
+        for message in messages:
+            self._leases.keep(message)
+            self._waiting.append(message)
 
     async def _settle(self, delivery: Delivery[Any], error: BaseException | None) -> None:
         if delivery._settled:
@@ -201,6 +209,7 @@ class Loop:
             await self._nack_group(message)
             return "returned"
         self._failures.forget(message)
+        self._progressed = time.monotonic()
         if delete and not message.lost:
             try:
                 await self._delete(delivery)
@@ -246,7 +255,7 @@ class Loop:
                 return "rejected"
             self._failures.remember(message, error)
         delay = backoff(message.attempt, policy.retry_delay, _LONGEST_DELAY)
-        await self._tell(self._receiver.nack, message, delay)
+        await self._tell(self._receiver.nack, message, max(delay, self._began - self._progressed))
         await self._nack_group(message)
         return "rejected" if message.poison else "returned"
 

@@ -21,7 +21,9 @@ def failure_of(
     A reading's own error counts even if the handler swallowed it, or raised another in its place.
     None means that the handler finished.
     """
-    if isinstance(error, ClaimCheckError) or not isinstance(error, Exception | None):
+    if error is not None and (
+        isinstance(error, ClaimCheckError) or not isinstance(error, Exception)
+    ):
         return error
     for payload in payloads:
         if payload._error is not None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -30,6 +31,9 @@ class Broker(ExitStack):
     def shorten_lease(self):
         """For the consumers made from now on."""
         self.lease = SHORT_LEASE
+
+    def await_members(self):
+        """Returns once two running consumers have shared out the queue."""
 
     def run(self, consumer, handle):
         consumer.run(handle)
@@ -85,12 +89,18 @@ class Async:
         return send
 
 
+def short_poll(params, **_):
+    """A long poll would hold up each stop for a second."""
+    time.sleep(0.05 * bool(params.pop("WaitTimeSeconds", 0)))
+
+
 class Sqs(Broker):
     server = "moto"
     suffix, settings = "", ()
 
     def connect(self):
         self.client = aws_client("sqs", self.url)
+        self.client.meta.events.register("provide-client-params.sqs.ReceiveMessage", short_poll)
         self.queue = self.create(self.name)
 
     def create(self, name, **settings):
@@ -315,11 +325,22 @@ class Kafka(Broker):
         self.client = Producer({"bootstrap.servers": self.url, "linger.ms": 0})
         self.callback(self.client.close)
         self.client.list_topics(self.name, timeout=30)
+        self.shares = {}
+
+    def await_members(self):
+        wait_until(lambda: sorted(self.shares.values()) == [2, 2])
 
     def reader(self, **settings):
         from confluent_kafka import Consumer
 
-        client = Consumer(
+        def assigned(member, partitions):
+            self.shares[id(member)] = len(partitions)
+
+        class Member(Consumer):
+            def subscribe(self, topics, **callbacks):
+                super().subscribe(topics, on_assign=assigned, **callbacks)
+
+        client = Member(
             {
                 "bootstrap.servers": self.url,
                 "group.id": f"{self.name}-{self.group}",

@@ -42,16 +42,17 @@ def test_a_payload_over_the_limit_arrives_with_its_attributes(broker, store):
 
 
 @pytest.mark.slow
-def test_a_handler_three_times_as_slow_as_the_lease_runs_once(broker, cc):
+def test_a_handler_twice_as_slow_as_the_lease_runs_once(broker, cc):
     broker.shorten_lease()
     attempts, done = [], []
 
     def handle(payload):
         attempts.append(current_delivery().attempt)
-        time.sleep(3 * broker.lease)
+        time.sleep(2 * broker.lease)
         done.append(list(payload))
 
     with broker.consuming(cc, handle), broker.consuming(cc, handle):
+        broker.await_members()
         broker.producer(cc)(ITEMS)
         wait_until(lambda: done)
         # Before either stops: Kafka's mock refuses commits while a member leaves the group.

@@ -1,5 +1,6 @@
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pika
@@ -185,12 +186,12 @@ def test_a_quorum_queues_default_delivery_limit_drops_nothing(rabbit, cc, caplog
         tags.append(rabbit.tag_of(current_delivery().message))
         return any(payload) if poison else 1 / 0
 
-    def attempts():
-        return [one.attempt for one in caplog.records if one.name == "claimcheck.adapters"]
+    def failures():
+        return [one for one in caplog.records if one.name == "claimcheck.adapters"]
 
     with rabbit.consuming(cc, handle, retry_delay=1e-12):
-        wait_until(lambda: len(attempts()) >= 35, 20)
-    assert attempts()[:35] == list(range(1, 36))
+        wait_until(lambda: len(failures()) >= 35, 20)
+    assert [one.attempt for one in failures()[:35]] == list(range(1, 36))
     assert set(tags) == {"kept"} and (len(tags) == 1) == poison
     assert wait_until(lambda: rabbit.backlog() == 1)
 
@@ -207,3 +208,17 @@ def test_a_consumer_that_the_server_cancels_goes_on_if_its_queue_is_there(rabbit
     send([1])
     with rabbit.consuming(cc, handle):
         wait_until(lambda: seen == [1, 2], 20)
+
+
+def test_retries_that_cannot_wait_long_enough_go_behind_new_messages(rabbit, cc, monkeypatch):
+    monkeypatch.setattr(rabbitmq, "_LONGEST_HOLD", 0.001)
+    rabbit.producer(cc).many([[0]] * 4 + [[1]] * 20)
+    good = []
+
+    def handle(payload):
+        time.sleep(0.01)
+        good.append(1 / sum(payload))
+
+    with rabbit.consuming(cc, handle):
+        wait_until(lambda: len(good) == 20, 20)
+    assert wait_until(lambda: rabbit.backlog() == 4)

@@ -88,7 +88,8 @@ def test_sends_that_would_store_nothing_are_refused(stream, cc):
         stream.producer(cc)(ITEMS, fields={"ticket": "mine"})
 
 
-def test_messages_that_fail_slowly_do_not_starve_new_ones(stream, cc):
+def test_messages_that_fail_slowly_do_not_starve_new_ones(stream, cc, monkeypatch):
+    monkeypatch.setattr(redis_streams, "_BLOCK_SECONDS", 0.01)  # also the pause between scans
     stream.producer(cc).many([["slow"]] * 2 + [[n] for n in range(5)])
     consumer, tries = stream.consumer(cc, retry_delay=0.001), []
 
@@ -97,7 +98,7 @@ def test_messages_that_fail_slowly_do_not_starve_new_ones(stream, cc):
         if 4 in tries or len(tries) == 16:
             consumer.stop()
         if tries[-1] == "slow":
-            time.sleep(0.55 if tries.count("slow") < 3 else 0.05)
+            time.sleep(0.05)
             raise RuntimeError
 
     consumer.run(handle)

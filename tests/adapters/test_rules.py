@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -529,3 +530,31 @@ def test_an_offloaded_body_is_deleted_too(cc, store):
     assert keys_in(store)
     told(cc, list, body, plain=json.loads, delete=True)
     assert keys_in(store) == []
+
+
+def test_retries_that_take_all_the_time_make_way_for_new_messages(cc, monkeypatch):
+    """The broker puts retries first, and their round takes longer than the longest backoff."""
+    now, good = [0.0], []
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    slow, new = str(cc.put([0])), str(cc.put([1]))
+
+    class RetriesFirst(Recorder):
+        def receive(self):
+            self.exhausted = now[0] > 50_000
+            due = [one for one in self.ahead if one.message <= now[0]]
+            if not due:
+                return [Incoming(0, new, "new", 1)]
+            self.ahead.remove(first := min(due, key=lambda one: one.message))
+            return [first]
+
+        def nack(self, incoming, delay):
+            self.ahead.append(Incoming(now[0] + delay, slow, incoming.id, incoming.attempt + 1))
+
+    def handle(payload):
+        now[0] += 100
+        good.append(1 / sum(payload))
+
+    receiver = RetriesFirst()
+    receiver.ahead = [Incoming(0, slow, str(n), 2) for n in range(40)]
+    consumer_of(cc, receiver).run(handle)
+    assert len(good) > 20

@@ -8,6 +8,7 @@ import asyncio
 import gc
 import hashlib
 import os
+import sys
 import time
 import uuid
 from collections import deque
@@ -16,7 +17,7 @@ from functools import partial
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from benchmarks.report import row, table, targets
-from benchmarks.shapes import SHAPES, generate, usual_json
+from benchmarks.shapes import SHAPES, as_generator, generate, usual_json
 from claimcheck import ClaimCheck, Encryption
 
 SIZE = 20_000
@@ -35,11 +36,6 @@ WAYS = {
 """Each way's source, and how it is read."""
 _HIGHER_TARGET = ("rows", "zoneinfo", "pytz", "model")
 _KEY = bytes(32)
-
-
-def _generator(items):
-    for item in items:  # noqa: UP028 - a user's generator runs a loop
-        yield item
 
 
 async def _async_generator(items):
@@ -61,7 +57,7 @@ class Ours:
         options = {"item_type": self._shape.put_as, "idempotency_key": key}
         if source == "async":
             return self._loop.run_until_complete(self._async_trip(reading, items, use, options))
-        ticket = self.cc.put(_generator(items) if source == "generator" else items, **options)
+        ticket = self.cc.put(as_generator(items) if source == "generator" else items, **options)
         payload = self.cc.open(str(ticket), self._shape.item_type)
         for part in payload.batches() if reading == "batches" else [payload]:
             for item in part:
@@ -89,7 +85,7 @@ class Json:
 
     def trip(self, source, items, use):
         if source == "generator":
-            items = list(_generator(items))
+            items = list(as_generator(items))
         elif source == "async":
             items = self._loop.run_until_complete(self._gather(items))
         body = self._dumps(self._prepare(items))
@@ -162,10 +158,11 @@ def run(cases=CASES, size=SIZE, ways=tuple(WAYS), rounds=3):
     """The first way is also given as µs an item; the rest as JSON's time over ours."""
     table((f"{size:,} items", "µs an item", "JSON, µs", *ways))
     for case in cases:
-        times = measure(case, size, ways, rounds)
-        each = 1e6 / (INLINE if ways[0] == "inline" else size)
-        ratios = (_verdict(case, way, *pair) for way, pair in times.items())
-        row(case, *(f"{seconds * each:.2f}" for seconds in times[ways[0]]), *ratios)
+        with targets.surviving(f"cpu, {case}"):
+            times = measure(case, size, ways, rounds)
+            each = 1e6 / (INLINE if ways[0] == "inline" else size)
+            ratios = (_verdict(case, way, *pair) for way, pair in times.items())
+            row(case, *(f"{seconds * each:.2f}" for seconds in times[ways[0]]), *ratios)
 
 
 if __name__ == "__main__":
@@ -175,3 +172,4 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--ways", type=lambda text: text.split(","), default=list(WAYS))
     run(**vars(parser.parse_args()))
+    sys.exit(bool(targets.failures))

@@ -1,4 +1,4 @@
-"""A 1 GB file up and down again, beside boto3's own transfer manager."""
+"""A large file up and down again, beside boto3's own transfer manager."""
 
 import filecmp
 import os
@@ -13,10 +13,9 @@ from statistics import median
 import orjson
 
 from benchmarks import shapes
-from benchmarks.rig import memory_mib, own_process, reset_peak_memory, rig, table
+from benchmarks.report import table, targets
+from benchmarks.rig import memory_mib, own_process, reset_peak_memory
 from claimcheck import ClaimCheck
-
-SIZE = 10**9
 
 
 @cache
@@ -57,31 +56,31 @@ def _idle(bucket):
     return reset_peak_memory()
 
 
-def _write_inputs(folder):
+def _write_inputs(folder, size):
     """The text repeats every 18 MB, far beyond what zstd remembers."""
     lines = b"".join(orjson.dumps(item) + b"\n" for item in shapes.generate("nested", 100_000))
     pieces = {"random": lambda: os.urandom(1 << 24), "JSON Lines": lambda: lines}
     for name, piece in pieces.items():
         with (folder / name).open("wb") as file:
-            while file.tell() < SIZE:
-                file.write(piece()[: SIZE - file.tell()])
+            while file.tell() < size:
+                file.write(piece()[: size - file.tell()])
             os.fsync(file.fileno())
     (folder / "warm-up").write_bytes(lines)
     return list(pieces)
 
 
-def run(servers):
+def run(servers, size):
     rows = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for content in _write_inputs(folder):
+        for content in _write_inputs(folder, size):
             for link, bucket in servers.buckets.items():
-                rows.append((content, link, *_compare(bucket, folder, content)))
+                rows.append((content, link, *_compare(bucket, link, folder, content)))
     columns = ("claimcheck, s", "boto3, s", "vs boto3", "claimcheck, MiB", "boto3, MiB")
-    table(("1 GB of", "Link", *columns), *rows)
+    table((f"{size / 1e6:,.0f} MB of", "Link", *columns), *rows)
 
 
-def _compare(bucket, folder, content):
+def _compare(bucket, link, folder, content):
     with ExitStack() as stack:
         sides = {side: stack.enter_context(own_process()) for side in (ours, boto3s)}
 
@@ -90,12 +89,8 @@ def _compare(bucket, folder, content):
 
         idle = [process.submit(_idle, bucket).result() for process in sides.values()]
         each("warm-up")
-        we, they = map(median, zip(*(each(content) for _ in range(5)), strict=True))
+        we, they = map(median, zip(*(each(content) for _ in range(3)), strict=True))
         peaks = [process.submit(memory_mib, "VmHWM").result() for process in sides.values()]
     memory = (f"{peak - before:.0f}" for peak, before in zip(peaks, idle, strict=True))
-    return f"{we:.1f}", f"{they:.1f}", f"{they / we:.2f}x", *memory
-
-
-if __name__ == "__main__":
-    with rig() as servers:
-        run(servers)
+    ratio = targets.at_least("A large file against boto3", 1, f"{content}, {link}", they / we)
+    return f"{we:.2f}", f"{they:.2f}", ratio, *memory

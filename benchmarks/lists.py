@@ -1,85 +1,125 @@
-"""Send plus consume, beside the peers. Arguments such as `nested:20000` pick cases."""
+"""Send plus consume through SQS and Ceph, read by `batches()`, beside the peers."""
 
-import json
-import sys
-import time
+import subprocess
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import median
 
-from benchmarks import shapes, sides
-from benchmarks.rig import Pair, Round, own_process, rig, table
+from benchmarks.pair import Pair, Round
+from benchmarks.report import row, table, targets
 
-CASES = [
-    *((shape, 300_000) for shape in ("nested", "flat", "cities", "rich", "models")),
-    *((shape, 20_000) for shape in ("nested", "flat", "cities")),
-]
+PEERS = ("claimcheck", "AWS client", "tuned blob")
+SMALL_SIZE, SMALL_SHAPES = 20_000, ("flat", "nested", "rows", "model")
+_TYPED = "Rows, models, dataclasses", {"direct": 2, "25 ms": 3.5}
+_VALIDATED = "Validators, unions, `Any`, `item_type`", {"direct": 1.3, "25 ms": 2}
+AGAINST_AWS = {
+    "flat": ("Flat items", {"direct": 3}),
+    "nested": ("Nested items", {"direct": 4}),
+    **dict.fromkeys(("rows", "zoneinfo", "pytz", "model", "dataclass"), _TYPED),
+    **dict.fromkeys(("validator", "union", "any", "item_type"), _VALIDATED),
+}
+SHAPES = (*AGAINST_AWS, "cities")
+_JSON_LIKE, _ASYNC = ("flat", "nested", "cities"), ("flat", "model")
+_RELEASE_COMMIT = "bc75e6e"
+_ROUNDS = 3
 
-
-def interleaved(pairs, rounds):
-    """Each side's median round, after a checked round and a warm-up."""
-    results = {name: [] for name in pairs}
-    for pair in pairs.values():
-        pair.round(check=True)
-        pair.round()
-    names = list(pairs)
-    for number in range(rounds):
-        for name in names[number % len(names) :] + names[: number % len(names)]:
-            results[name].append(pairs[name].round())
-    return {name: Round(*map(median, zip(*r, strict=True))) for name, r in results.items()}
-
-
-def _in_memory(shape, size):
-    """Seconds for our bare codec, and for a whole-JSON round trip where JSON can hold the items."""
-    items = list(shapes.generate(shape, size))
-    floor = median(sides.floor(items, shape) for _ in range(3))
-    if shape in shapes.ITEM_TYPES:
-        return floor, None
-    start = time.perf_counter()
-    json.loads(json.dumps(items))
-    return floor, time.perf_counter() - start
+measured = {}
+"""By shape and size, so that the chart shows the tables' own figures."""
 
 
-def measure(servers, shape, size):
-    with own_process() as process:
-        floor, whole_json = process.submit(_in_memory, shape, size).result()
+def _old_release(stack):
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    command = ["git", "archive", _RELEASE_COMMIT, "claimcheck"]
+    archive = subprocess.check_output(command, cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
+def measure(servers, shape, size, sides):
+    """The median round of each side, a (name, link). The sides take turns."""
     with ExitStack() as stack:
-        pairs = {name: stack.enter_context(Pair(servers, name, shape)) for name in sides.SIDES}
-        for pair in pairs.values():
+        old = [side for side in sides if side[0] == "0.1.0"]
+        new = [side for side in sides if side not in old]
+        pairs = [stack.enter_context(Pair(servers, shape, new))]
+        if old:
+            pairs.append(stack.enter_context(Pair(servers, shape, old, _old_release(stack))))
+        for pair in pairs:
             pair.load(size)
-        for link in servers.buckets:
-            for pair in pairs.values():
-                pair.use_link(link)
-            results = interleaved(pairs, 5 if size > 100_000 else 21)
-            yield f"{size:,} {shape}", link, floor, whole_json, results
+        turns = [(pair, side) for pair in pairs for side in pair.sides]
+        rounds = {side: [] for side in sides}
+        for number in range(_ROUNDS if size > SMALL_SIZE else 7):
+            for pair, side in reversed(turns) if number % 2 else turns:
+                rounds[side].append(pair.round(side, size))
+    results = {side: Round(*map(median, zip(*r, strict=True))) for side, r in rounds.items()}
+    measured[shape, size] = results
+    return results
 
 
-def report(measured):
-    against_peers, faces = [], []
-    for case, link, floor, whole_json, results in measured:
-        ours, aws, blob = (results[name] for name in ("claimcheck", "AWS client", "tuned blob"))
-        times = (f"{seconds * 1000:,.0f}" for seconds in (ours[0], aws[0], blob[0], floor))
-        ratios = (f"{peer.seconds / ours.seconds:.2f}x" for peer in (aws, blob))
-        first = f"{ours.first_item * 1000:.1f} ms, {aws.first_item / ours.first_item:.0f}x"
-        against_peers.append((case, link, *times, *ratios, first))
-        others = (results[name].seconds for name in ("batches()", "async", "encrypted"))
-        stall = results["async"].stall
-        share = f", 1/{whole_json / stall:.0f}" if whole_json and stall else ""
-        costs = (f"{seconds / ours.seconds - 1:+.0%}" for seconds in others)
-        faces.append((case, link, *costs, f"{stall * 1000:.1f} ms{share}"))
-    times = ("claimcheck, ms", "AWS client, ms", "Tuned blob, ms", "Floor, ms")
-    table(("Items", "Link", *times, "vs AWS", "vs blob", "First item, vs AWS"), *against_peers)
-    table(("Items", "Link", "`batches()`", "async", "Encrypted", "Longest loop stall"), *faces)
+def _sides(shape, links):
+    """Cities have one target, against 0.1.0, and the slow link would add half a minute."""
+    links = ["direct"] if shape == "cities" else links
+    others = ["generator", *["async"] * (shape in _ASYNC), *["0.1.0"] * (shape in _JSON_LIKE)]
+    return [(name, link) for link in links for name in PEERS] + [(n, "direct") for n in others]
 
 
-def run(servers, cases=CASES):
-    report([row for case in cases for row in measure(servers, *case)])
+def _ms(seconds):
+    return f"{seconds * 1000:,.0f}"
 
 
-def main():
-    picked = [(shape, int(size)) for shape, size in (case.split(":") for case in sys.argv[1:])]
-    with rig() as servers:
-        run(servers, picked or CASES)
+def _judged(shape, link, aws, blob):
+    group, bounds = AGAINST_AWS.get(shape, ("", {}))
+    shown = f"{aws:.2f}x"
+    if link in bounds:
+        shown = targets.at_least(f"{group} against AWS's client, {link}", bounds[link], shape, aws)
+    if link != "direct":
+        targets.at_least(f"Goal against the tuned blob, {link}", 2, shape, blob)
+    return shown, targets.at_least(f"Against the tuned blob, {link}", 1, shape, blob)
 
 
-if __name__ == "__main__":
-    main()
+def _unjudged(shape, link, aws, blob):
+    return f"{aws:.2f}x", f"{blob:.2f}x"
+
+
+def _heading(size):
+    times = (f"{name}, ms" for name in PEERS)
+    table((f"{size:,} items", "Link", *times, "vs AWS", "vs blob", "First item, ms"))
+
+
+def _rows(shape, results, judge):
+    for link in dict.fromkeys(link for _, link in results):
+        ours, aws, blob = rounds = [results[name, link] for name in PEERS]
+        ratios = judge(shape, link, aws.seconds / ours.seconds, blob.seconds / ours.seconds)
+        first = " / ".join(_ms(each.first_item) for each in rounds)
+        row(shape, link, *(_ms(each.seconds) for each in rounds), *ratios, first)
+
+
+def _other_ways(shape, results):
+    seconds = {name: each.seconds for (name, link), each in results.items() if link == "direct"}
+    ours, generator = seconds["claimcheck"], seconds["generator"]
+    cells = [targets.within("From a generator, against a list", 0.35, shape, generator / ours)]
+    cells.append(f"{seconds['async'] / ours - 1:+.0%}" if "async" in seconds else "")
+    if "0.1.0" not in seconds:
+        return *cells, ""
+    ratio = ours / seconds["0.1.0"]
+    return *cells, targets.within("JSON-like items, against 0.1.0", 0.1, shape, ratio)
+
+
+def run(servers, shapes, size):
+    others = []
+    _heading(size)
+    for shape in shapes:
+        with targets.surviving(f"lists, {shape}"):
+            results = measure(servers, shape, size, _sides(shape, servers.buckets))
+            _rows(shape, results, _judged)
+            others.append((shape, *_other_ways(shape, results)))
+    table(
+        ("Time, direct", "Generator against list", "async against sync", "Against 0.1.0"), *others
+    )
+
+
+def run_small(servers, shapes, size):
+    _heading(size)
+    sides = [(name, link) for link in servers.buckets for name in PEERS]
+    for shape in shapes:
+        _rows(shape, measure(servers, shape, size, sides), _unjudged)

@@ -1,5 +1,8 @@
 """Markdown tables, and the verdict on a target."""
 
+import traceback
+from contextlib import contextmanager
+
 
 def table(*rows):
     """Print rows as Markdown; the first is the heading."""
@@ -16,7 +19,16 @@ class Targets:
     """Each target's figures, by case. A figure that misses is shown in bold."""
 
     def __init__(self):
-        self._figures = {}
+        self._figures, self.failures = {}, []
+
+    @contextmanager
+    def surviving(self, part):
+        """A part that fails is reported, and the rest of the run goes on."""
+        try:
+            yield
+        except Exception:
+            traceback.print_exc()
+            self.failures.append(part)
 
     def at_least(self, target, bound, case, ratio):
         return self._note(f"{target}: at least {bound:g}x", case, ratio, "{:.2f}x", ratio >= bound)
@@ -39,8 +51,11 @@ class Targets:
         for target, figures in self._figures.items():
             span = " to ".join(dict.fromkeys((min(figures)[1], max(figures)[1])))
             missed = [f"{case} {text}" for _, text, case, met in figures if not met]
-            verdict = f"missed in {len(missed)} of {len(figures)}: " + "; ".join(missed)
-            row(target, span, verdict if missed else "met")
+            verdict = f"missed in {len(missed)} of {len(figures)}"
+            cases = ": " + "; ".join(missed) if len(missed) <= 5 else ""
+            row(target, span, verdict + cases if missed else f"met in all {len(figures)}")
+        for part in self.failures:
+            row(part, "", "failed to run")
 
 
 targets = Targets()

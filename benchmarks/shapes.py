@@ -286,6 +286,11 @@ def generate(shape, size):
     return islice(SHAPES[shape].items(random.Random(1)), size)
 
 
+def as_generator(items):
+    for item in items:  # noqa: UP028 - a user's generator runs a loop
+        yield item
+
+
 def usual_json(shape):
     """`dumps` and `loads` as a user has them today: pydantic's where typed, else `json`."""
     if SHAPES[shape].json_type is None:

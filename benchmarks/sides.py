@@ -1,170 +1,123 @@
-"""The contenders. Each sends a list through SQS, and gives a consumer its items one by one."""
+"""The contenders. Each sends a list through SQS, and gives a consumer its items in lists."""
 
 import asyncio
-import json
-import time
+import gc
 import uuid
+from contextlib import contextmanager
 
-import orjson
+import sqs_extended_client  # noqa: F401 - patches boto3, so it comes before any client is made
 import zstandard
-from pydantic import TypeAdapter
 
-from benchmarks.shapes import ITEM_TYPES, OrderLine
-from claimcheck import ClaimCheck, Encryption, Limits
-from claimcheck._codec.decoder import decode_batch
-from claimcheck._format import compression as frames
-from claimcheck._format.batching import Batcher
-from claimcheck.stores import S3Store
+from benchmarks.fastest_json import fastest_json
+from benchmarks.shapes import SHAPES, as_generator, usual_json
 from tests.support.servers import aws_client
 
 
 class Side:
+    """`send(items)` publishes one message; `consume(use)` receives it and calls `use(batch)`."""
+
     def __init__(self, bucket, sqs_url, queue, shape):
-        self.bucket, self.queue, self.shape = bucket, queue, shape
+        self.bucket, self.queue, self.shape = bucket, queue, SHAPES[shape]
         self.s3, self.sqs = bucket.boto(), aws_client("sqs", sqs_url)
-        self.opened = 0.0
-        self.stall = 0.0
 
     def publish(self, text):
         self.sqs.send_message(QueueUrl=self.queue, MessageBody=text)
 
     def receive(self):
         (self.message,) = self.sqs.receive_message(QueueUrl=self.queue)["Messages"]
-        self.opened = time.perf_counter()
         return self.message["Body"]
 
-    def consume(self, use):
-        """Pass each item to `use`, or to nothing; returns (count, time of the first item)."""
-        items = iter(self.items())
-        if use is not None:
-            items = map(use, items)
-        next(items)
-        first, total = time.perf_counter(), 1
-        for _ in items:
-            total += 1
-        return total, first
+    def whole(self, items):
+        return self.shape.prepare(items if isinstance(items, list) else list(items))
 
     def clean_up(self):
         self.sqs.delete_message(QueueUrl=self.queue, ReceiptHandle=self.message["ReceiptHandle"])
 
 
 class Ours(Side):
-    def __init__(self, *common, level=frames.LEVEL, **settings):
-        super().__init__(*common)
-        frames.LEVEL = level
-        self.cc = ClaimCheck(S3Store(self.bucket.name, client=self.s3), **settings)
-        self.send = self.cc.wrap(self.publish)
+    def __init__(self, *common):
+        from claimcheck import ClaimCheck  # not before the process has chosen its release
 
-    def items(self):
-        return self.cc.open(self.receive(), OrderLine if self.shape == "models" else None)
+        super().__init__(*common)
+        self.cc = ClaimCheck(self.bucket.store())
+
+    def send(self, items):
+        self.publish(str(self.cc.put(items, item_type=self.shape.put_as)))
+
+    def open(self):
+        return self.cc.open(self.receive(), self.shape.item_type)
+
+    def consume(self, use):
+        for batch in self.open().batches():
+            use(batch)
 
     def clean_up(self):
         super().clean_up()
         self.cc.delete(self.message["Body"])
 
 
-class Encrypted(Ours):
-    def __init__(self, *common):
-        super().__init__(*common, encryption=Encryption({"bench": bytes(32)}))
-
-
-class InBatches(Ours):
-    def items(self):
-        for batch in super().items().batches():
-            yield from batch
+class FromGenerator(Ours):
+    def send(self, items):
+        super().send(as_generator(items))
 
 
 class Async(Ours):
-    """Also notes the longest time for which the event loop was held."""
-
     def __init__(self, *common):
         super().__init__(*common)
-        self.loop = asyncio.new_event_loop()
-        self.send = lambda items: self.publish(str(self.run(self.cc.aput(items))))
+        self.run = asyncio.new_event_loop().run_until_complete
 
-    def run(self, work):
-        async def tick():
-            while True:
-                before = time.perf_counter()
-                await asyncio.sleep(0.005)
-                self.stall = max(self.stall, time.perf_counter() - before - 0.005)
-
-        async def watched():
-            self.stall, ticker = 0.0, asyncio.create_task(tick())
-            await asyncio.sleep(0)
-            try:
-                return await work
-            finally:
-                await asyncio.sleep(0)
-                ticker.cancel()
-
-        return self.loop.run_until_complete(watched())
+    def send(self, items):
+        self.publish(str(self.run(self.cc.aput(items, item_type=self.shape.put_as))))
 
     def consume(self, use):
         async def read(payload):
-            first, total = None, 0
-            async for item in payload:
-                if use is not None:
-                    use(item)
-                if not total:
-                    first = time.perf_counter()
-                total += 1
-            return total, first
+            async for batch in payload.abatches():
+                use(batch)
 
-        return self.run(read(self.items()))
+        self.run(read(self.open()))
 
 
-class Peer(Side):
-    """Typed shapes go through pydantic's compiled JSON, which beats converting field by field."""
-
-    def __init__(self, *common):
-        super().__init__(*common)
-        if self.shape in ITEM_TYPES:
-            adapter = TypeAdapter(list[ITEM_TYPES[self.shape]])
-            self.dumps, self.loads = adapter.dump_json, adapter.validate_json
-
-    def send(self, items):
-        self.send_encoded(self.dumps(items if isinstance(items, list) else list(items)))
-
-
-class Aws(Peer):
-    dumps, loads = staticmethod(json.dumps), staticmethod(json.loads)
-
-    def __init__(self, *common):
-        import sqs_extended_client  # noqa: F401 - patches the SQS clients made from here on
-
-        super().__init__(*common)
+class Aws(Side):
+    def __init__(self, bucket, sqs_url, queue, shape):
+        super().__init__(bucket, sqs_url, queue, shape)
+        self.dumps, self.loads = usual_json(shape)
         self.sqs.large_payload_support = self.bucket.name
         self.sqs.s3_client = self.s3
         self.sqs.delete_payload_from_s3 = True
 
-    def send_encoded(self, body):
+    def send(self, items):
+        body = self.dumps(self.whole(items))
         self.publish(body if isinstance(body, str) else body.decode())
 
-    def items(self):
-        start = time.perf_counter()
-        body = self.receive()
-        self.opened = start  # this client fetches inside `receive_message`
-        return self.loads(body)
+    def consume(self, use):
+        use(self.loads(self.receive()))
 
 
-class TunedBlob(Peer):
-    dumps, loads = staticmethod(orjson.dumps), staticmethod(orjson.loads)
+@contextmanager
+def _collector_off():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
-    def __init__(self, *common):
-        super().__init__(*common)
-        if self.shape == "rich":  # orjson writes UUID and datetime itself, and faster
-            self.dumps = lambda items: orjson.dumps(items, default=str)
+
+class TunedBlob(Side):
+    def __init__(self, bucket, sqs_url, queue, shape):
+        super().__init__(bucket, sqs_url, queue, shape)
+        self.dumps, self.loads = fastest_json(shape)
         self.zip, self.unzip = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
 
-    def send_encoded(self, body):
-        key = str(uuid.uuid4())
-        self.s3.put_object(Bucket=self.bucket.name, Key=key, Body=self.zip.compress(body))
+    @_collector_off()
+    def send(self, items):
+        key, body = str(uuid.uuid4()), self.zip.compress(self.dumps(self.whole(items)))
+        self.s3.put_object(Bucket=self.bucket.name, Key=key, Body=body)
         self.publish(key)
 
-    def items(self):
+    @_collector_off()
+    def consume(self, use):
         stored = self.s3.get_object(Bucket=self.bucket.name, Key=self.receive())["Body"].read()
-        return self.loads(self.unzip.decompress(stored))
+        use(self.loads(self.unzip.decompress(stored)))
 
     def clean_up(self):
         super().clean_up()
@@ -173,28 +126,9 @@ class TunedBlob(Peer):
 
 SIDES = {
     "claimcheck": Ours,
-    "batches()": InBatches,
-    "async": Async,
-    "encrypted": Encrypted,
     "AWS client": Aws,
     "tuned blob": TunedBlob,
+    "generator": FromGenerator,
+    "async": Async,
+    "0.1.0": Ours,
 }
-
-
-def batches_of(items):
-    """The items encoded, as the defaults cut them."""
-    batcher, source = Batcher(10_000, Limits()), iter(items)
-    while not batcher.ended:
-        if batch := batcher.take(source) or (batcher.ended and batcher.close()):
-            yield batch
-
-
-def floor(items, shape):
-    """Seconds for our bare encode plus decode: no compression, digest, store or queue."""
-    validate = OrderLine.__pydantic_validator__.validate_python if shape == "models" else None
-    start = time.perf_counter()
-    for batch in batches_of(items):
-        for run in decode_batch(bytes(batch.raw), batch.size, Limits()):
-            if validate:
-                list(map(validate, run))
-    return time.perf_counter() - start

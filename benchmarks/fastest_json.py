@@ -1,5 +1,6 @@
 """The tuned blob's codec: for a shape, the fastest writer and reader that keep its items."""
 
+from functools import cache
 from timeit import repeat
 from typing import TypedDict
 
@@ -34,6 +35,7 @@ def _through_msgspec(json_type):
     return lambda body: adapter.validate_python(msgspec.json.decode(body, type=rows))
 
 
+@cache
 def fastest_json(shape):
     dumps, loads = usual_json(shape)
     items, json_type = (

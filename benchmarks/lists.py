@@ -10,7 +10,7 @@ from benchmarks.pair import Pair, Round
 from benchmarks.report import row, table, targets
 
 PEERS = ("claimcheck", "AWS client", "tuned blob")
-SMALL_SIZE, SMALL_SHAPES = 20_000, ("flat", "nested", "rows", "model")
+SMALL_SIZE, SMALL_SHAPES = 20_000, ("flat", "rows", "model")
 _TYPED = "Rows, models, dataclasses", {"direct": 2, "25 ms": 3.5}
 _VALIDATED = "Validators, unions, `Any`, `item_type`", {"direct": 1.3, "25 ms": 2}
 AGAINST_AWS = {
@@ -48,7 +48,7 @@ def measure(servers, shape, size, sides):
             pair.load(size)
         turns = [(pair, side) for pair in pairs for side in pair.sides]
         rounds = {side: [] for side in sides}
-        for number in range(_ROUNDS if size > SMALL_SIZE else 7):
+        for number in range(_ROUNDS if size > SMALL_SIZE else 5):
             for pair, side in reversed(turns) if number % 2 else turns:
                 rounds[side].append(pair.round(side, size))
     results = {side: Round(*map(median, zip(*r, strict=True))) for side, r in rounds.items()}

@@ -38,7 +38,7 @@ def _load(shape, size):
 
 
 def _send(side, size):
-    items = _items[:size]
+    items = _items if size == len(_items) else _items[:size]
     start = time.perf_counter()
     _sides[side].send(items)
     return time.perf_counter() - start

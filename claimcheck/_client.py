@@ -17,8 +17,9 @@ from ._format.ticket import DEFAULT_LIMITS, Ticket, not_a_ticket
 from ._limits import Limits, require_count
 from ._reading import body as bodies
 from ._reading.fields import loads
-from ._reading.items import OnInvalid, Parsed, Stored
+from ._reading.items import OnInvalid, Parsed
 from ._reading.payload import Payload
+from ._reading.tables import payload_of, stored
 from ._runtime import steps
 from ._runtime.steps import Steps, arun, run
 from ._transfer import aws_pointers
@@ -31,12 +32,14 @@ from ._writing import put, wrap
 from ._writing.draft import Draft
 from ._writing.draw import Draw
 from ._writing.dumps import dumps
+from ._writing.items import ArrowStream
 from ._writing.offload import offload
 from .errors import InvalidTicket
 from .stores import Store, open_store
 
 T = TypeVar("T")
 _Parse = Callable[[Any], Any]
+BATCH_SIZE = 10_000
 _USUAL_BUDGET = 65_536
 
 
@@ -46,7 +49,8 @@ class ClaimCheck:
     Args:
         store: A URL such as "s3://bucket/prefix", a folder, or a `Store`.
         ttl: How long blobs last: a timedelta, or text such as "45d" or "1h".
-        batch_size: Items per batch. A batch closes earlier at 8 MiB.
+        batch_size: Items per batch: 10,000 unless set, and for a table as many as fit in 4 MiB.
+            A batch of items closes earlier at 8 MiB.
         max_message_bytes: The most that a message may have: 65,536, unless `limits` is lower.
         inline: Whether a small list may travel inside its ticket.
         concurrency: The most requests in flight for one payload.
@@ -72,7 +76,7 @@ class ClaimCheck:
         store: Store | str | os.PathLike[str],
         *,
         ttl: timedelta | str = "45d",
-        batch_size: int = 10_000,
+        batch_size: int | None = None,
         max_message_bytes: int | None = None,
         inline: bool = True,
         concurrency: int = 10,
@@ -84,7 +88,8 @@ class ClaimCheck:
         convert: Mapping[type, Callable[[Any], Any]] | None = None,
         columns: bool = True,
     ) -> None:
-        require_count("batch_size", batch_size)
+        if batch_size is not None:
+            require_count("batch_size", batch_size)
         require_count("concurrency", concurrency)
         if max_message_bytes is None:
             max_message_bytes = min(_USUAL_BUDGET, limits.max_message_bytes)
@@ -101,7 +106,8 @@ class ClaimCheck:
             timeout=layout.parse_duration(timeout, "timeout").total_seconds(),
             codec=CodecSettings.checked(limits, convert, columns),
             store=store if isinstance(store, Store) else open_store(store),
-            batch_size=batch_size,
+            batch_size=batch_size or BATCH_SIZE,
+            table_rows=batch_size,
             message_budget=max_message_bytes,
             inline=inline,
             concurrency=concurrency,
@@ -135,7 +141,7 @@ class ClaimCheck:
 
     def put(
         self,
-        items: Iterable[Any],
+        items: Iterable[Any] | ArrowStream,
         *,
         header: Mapping[str, Any] | None = None,
         item_type: Any = None,
@@ -148,7 +154,8 @@ class ClaimCheck:
         iterator is refused next time, so that a retry cannot send just the remainder.
 
         Args:
-            items: Any iterable. It is read once, in the caller's thread.
+            items: Any iterable. It is read once, in the caller's thread. A data frame or an
+                Arrow stream is stored as a table, whose rows `item_type` only checks.
             header: Plain JSON that travels in the ticket, where routers can read it.
             item_type: Validate each item as this type, and store the validated value.
             idempotency_key: Gives the first call's ticket to every later call with this key.
@@ -164,7 +171,7 @@ class ClaimCheck:
 
     async def aput(
         self,
-        items: Iterable[Any] | AsyncIterable[Any],
+        items: Iterable[Any] | AsyncIterable[Any] | ArrowStream,
         *,
         header: Mapping[str, Any] | None = None,
         item_type: Any = None,
@@ -219,7 +226,7 @@ class ClaimCheck:
         """
         found = bodies.find(self._context, message)
         if isinstance(found, Ticket) and found.kind == "items":
-            return Payload(Stored(self._context, found), item_type, on_invalid)
+            return payload_of(stored(self._context, found), item_type, on_invalid)
         if plain is None:
             if isinstance(found, Plain):
                 raise not_a_ticket()

@@ -17,7 +17,12 @@ from . import layout
 from .json_depth import nests_deeper
 
 VERSION = 1
-CODECS = {"items": ("msgpack+zstd", "columns+zstd"), "text": ("zstd",), "bytes": ("zstd",)}
+TABLE_CODEC = "arrow+zstd"
+CODECS = {
+    "items": ("msgpack+zstd", "columns+zstd", TABLE_CODEC),
+    "text": ("zstd",),
+    "bytes": ("zstd",),
+}
 ENCRYPTION = "encryption"
 SIGNED_HEADER = "signed-header"
 DEFAULT_LIMITS = Limits()
@@ -88,6 +93,8 @@ class Ticket(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Batches in this ticket."""
     cut: str = ""
     """A digest of where the whole list was cut, if it has several batches."""
+    schema: str = ""
+    """A digest of a table's schema."""
     first_item: int = 0
     page: int = 0
     page_count: int = 1
@@ -219,8 +226,11 @@ def _fault(t: Ticket) -> str | None:
     numbers = (t.count, t.raw_bytes, t.batch_count, t.first_batch, t.span, t.first_item, t.page)
     if min(numbers) < 0 or max(*numbers, t.page_count) > _LARGEST:
         return "a number out of range"
-    if not 0 <= t.stored_bytes <= _LARGEST or not t.span <= t.count <= t.raw_bytes:
+    is_table = t.codec == TABLE_CODEC
+    if not 0 <= t.stored_bytes <= _LARGEST or not (is_table or t.span <= t.count <= t.raw_bytes):
         return "totals"
+    if is_table and not (t.span and _ID.fullmatch(t.schema)):
+        return "schema"
     if not _ID.fullmatch(t.id):
         return "id"
     if t.cut and not _CUT.fullmatch(t.cut):
@@ -251,9 +261,12 @@ def _plausible_time(moment: datetime) -> bool:
     return moment.tzinfo is not None and 1970 <= moment.year < 9000
 
 
-def _plausible_blob(blob: Blob) -> bool:
+def _plausible_blob(blob: Blob, table: Ticket | None = None) -> bool:
+    """A table's rows may take no room, and an empty table has one blob, for its schema."""
+    fewest, most = (int(table.batch_count > 1), _LARGEST) if table else (1, blob.raw_bytes)
     return (
-        0 < blob.count <= blob.raw_bytes <= _LARGEST
+        fewest <= blob.count <= most
+        and 0 < blob.raw_bytes <= _LARGEST
         and 0 < blob.stored_bytes <= blob.raw_bytes + blob.raw_bytes // 128 + 1024
         and _SHA256.fullmatch(blob.sha256) is not None
     )
@@ -262,8 +275,9 @@ def _plausible_blob(blob: Blob) -> bool:
 def check_blobs(ticket: Ticket, blobs: Sequence[Blob], limits: Limits) -> None:
     """Check a ticket's blob list, whether it came in the ticket or from the index."""
     count = raw_bytes = 0
+    table = ticket if ticket.codec == TABLE_CODEC else None
     for number, blob in enumerate(blobs, ticket.first_batch):
-        if blob.name != layout.blob_name(number) or not _plausible_blob(blob):
+        if blob.name != layout.blob_name(number) or not _plausible_blob(blob, table):
             raise _malformed(f"the entry of batch {number}")
         if ticket.kind != "items" and blob.count != blob.raw_bytes:
             raise _malformed(f"the size of batch {number}")

@@ -89,12 +89,15 @@ class Ledger:
         payload: Payload[T],
         apply: Callable[[list[T]], object],
         on_complete: Callable[[], object] | None = None,
+        *,
+        tables: bool = False,
     ) -> Processed:
         """Call `apply` on each batch that is not in yet, in a transaction with its record.
 
         The payload's `on_invalid` runs in that transaction too. `on_complete` runs once, in one of
         its own, when the whole payload is in. All write on the ledger's connection, and none
         commits. If one raises, its transaction is rolled back and earlier batches stay.
+        With `tables`, `apply` gets each batch of a table as a `pyarrow.Table`.
 
         Raises:
             RuntimeError: The connection has a transaction open, or a callback ended the ledger's.
@@ -103,16 +106,18 @@ class Ledger:
             InvalidTicket: It is a plain message, which has no id.
             ClaimCheckError: Any error of reading the payload.
         """
-        return self._run(self._process(payload, apply, on_complete))
+        return self._run(self._process(payload, apply, on_complete, tables))
 
     async def aprocess(
         self,
         payload: Payload[T],
         apply: Callable[[list[T]], object],
         on_complete: Callable[[], object] | None = None,
+        *,
+        tables: bool = False,
     ) -> Processed:
         """`process` on an async connection. What the callbacks return is awaited, if it can be."""
-        return await self._arun(self._alone(self._process(payload, apply, on_complete)))
+        return await self._arun(self._alone(self._process(payload, apply, on_complete, tables)))
 
     def progress(self, ticket: Message) -> Progress:
         """How far the whole payload is, given its message or that of any page. Writes nothing.
@@ -165,6 +170,7 @@ class Ledger:
         payload: Payload[T],
         apply: Callable[[list[T]], object],
         on_complete: Callable[[], object] | None,
+        tables: bool,
     ) -> Steps[Processed]:
         def write(batch: _Fetched) -> Steps[None]:
             for item, error in batch.invalid:
@@ -179,7 +185,7 @@ class Ledger:
         applied = 0
         # A finished ticket needs no blob, not even its index.
         if len(recorded) < ticket.span or payload.unfinished:
-            with closing(_fetch(payload, recorded)) as batches:
+            with closing(_fetch(payload, recorded, tables)) as batches:
                 for step in batches:
                     if not isinstance(step, Out):
                         yield step
@@ -224,12 +230,13 @@ class Ledger:
         return (yield from prune(int((layout.now() - age).timestamp())))
 
 
-def _fetch(payload: Payload[T], recorded: set[int]) -> Stream[_Fetched]:
+def _fetch(payload: Payload[T], recorded: set[int], tables: bool) -> Stream[_Fetched]:
     """The batches that are not recorded. The only function here that reads a payload."""
     places = [place for place in (yield from payload._places()) if place.number not in recorded]
     remaining = iter(places)
     invalid: list[Any] = []
-    with closing(payload._batches_at(places, invalid)) as batches:
+    batches = payload._tables(frozenset(places)) if tables else payload._batches_at(places, invalid)
+    with closing(batches):
         for step in batches:
             if isinstance(step, Out):
                 yield Out(_Fetched(next(remaining), step.value, invalid))

@@ -23,8 +23,9 @@ from .._format.ticket import Ticket, message_bytes
 from .._runtime.steps import Out, Steps, Stream
 from .._transfer.context import Context
 from ..errors import InvalidItem, InvalidTicket
-from .items import Contents, OnInvalid, Place, Reading, Run, Stored
+from .items import Contents, OnInvalid, Place, Reading, Run
 from .payload import Payload
+from .tables import payload_of, stored
 
 T = TypeVar("T")
 _MARK = "claimcheck_payload"
@@ -137,12 +138,12 @@ def schema_for(item_type: Any, handler: Any) -> Any:
             ticket = Ticket.parse(json_of(value), loading.context.limits)
             admit(loading.context.encryption, ticket)
             if ticket.kind == "items":
-                return _opened(loading, Stored(loading.context, ticket), wanted)
+                return _opened(loading, stored(loading.context, ticket), wanted)
         elif isinstance(value, list) and loading and loading.on_invalid:
             return _opened(loading, Listed(value), wanted)
         elif isinstance(value, Payload) and value.ticket is not None:
             same = value._item_type == wanted
-            return value if same else Payload(value._contents, wanted, value._on_invalid)
+            return value if same else payload_of(value._contents, wanted, value._on_invalid)
         elif isinstance(value, _Generator):
             return _Generator(value._contents, wanted)
         elif _is_lazy(value):
@@ -184,7 +185,7 @@ def schema_for(item_type: Any, handler: Any) -> Any:
 
 
 def _opened(loading: _Loading, contents: Contents, item_type: Any) -> Payload[Any]:
-    loading.opened.append(Payload(contents, item_type, loading.on_invalid))
+    loading.opened.append(payload_of(contents, item_type, loading.on_invalid))
     return loading.opened[-1]
 
 

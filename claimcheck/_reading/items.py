@@ -44,6 +44,8 @@ class Reading(NamedTuple):
     awaits: bool
     start: int = 0
     only: frozenset[Place] | None = None
+    tables: bool = False
+    """Whether each batch comes as one item, an Arrow record batch."""
 
     def typed(self, runs: Iterable[list[Any]], index: int) -> Iterable[list[Any] | Invalid]:
         if self.item_type is None:
@@ -92,7 +94,8 @@ class Contents(ABC):
         wanted = [
             place
             for place in places
-            if self._skipped(place, reading) < place.size and (only is None or place in only)
+            if self._skipped(place, reading) < max(place.size, 1)  # an empty table has a batch
+            and (only is None or place in only)
         ]
         yield from self.runs(wanted, reading)
 
@@ -132,13 +135,14 @@ class Stored(Contents):
         places = iter(wanted)
 
         def decode(blob: Blob, raw: bytes) -> Stream[Run]:
-            place = next(places)
-            skip = self._skipped(place, reading)
-            runs = decode_batch(raw, blob.count, self.context.limits, skip)
-            return self._typed(runs, place, wanted[-1], reading)
+            return self._decode(raw, next(places), wanted[-1], reading)
 
         entries = [self._blobs[place.number - self.ticket.first_batch] for place in wanted]
         return download.read(self.context, self.ticket, entries, decode)
+
+    def _decode(self, raw: bytes, place: Place, last: Place, reading: Reading) -> Stream[Run]:
+        runs = decode_batch(raw, place.size, self.context.limits, self._skipped(place, reading))
+        return self._typed(runs, place, last, reading)
 
     def verify(self) -> Steps[None]:
         return download.verify(self.context, self.ticket)

@@ -113,6 +113,17 @@ class Payload(Generic[T]):
         """`batches` for `async for`."""
         return steps.astream(self._batches(size, start, True))
 
+    def tables(self) -> Generator[Any, None, None]:
+        """One `pyarrow.Table` for each stored batch; for an empty table, one with no rows.
+
+        The item type does not apply. Raises `TypeError` if the payload was sent as a list.
+        """
+        return steps.stream(self._tables())
+
+    def atables(self) -> AsyncGenerator[Any, None]:
+        """`tables` for `async for`."""
+        return steps.astream(self._tables())
+
     def places(self) -> list[Place]:
         """Where each stored batch lies in the whole payload. Downloads no batch."""
         return steps.run(self._places())
@@ -166,6 +177,9 @@ class Payload(Generic[T]):
         self._began = True
         reading = Reading(self._item_type, collect, False, only=frozenset(places))
         return self._cut(_Recut(None, True), reading)
+
+    def _tables(self, only: frozenset[Place] | None = None) -> Stream[Any]:
+        raise TypeError("the payload was sent as a list, not as a table; read it with batches()")
 
     def _batches(self, size: int | None, start: int, awaits: bool) -> Stream[list[T]]:
         require_count("start", start, 0)

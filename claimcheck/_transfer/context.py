@@ -35,6 +35,8 @@ class Context:
     store: Store
     ttl: timedelta
     batch_size: int
+    table_rows: int | None
+    """The most rows in a batch of a table; None to cut by bytes alone."""
     message_budget: int
     """The most that a writer puts in a message. `Limits` has the most that a reader takes."""
     inline: bool

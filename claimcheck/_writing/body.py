@@ -21,6 +21,7 @@ class Body:
 
     def __init__(self, draw: Draw, limits: Limits, awaits: bool) -> None:
         body, size = draw.source, min(BATCH_BYTES, limits.max_batch_bytes)
+        self.schema = ""
         self.kind = "text" if isinstance(body, str) else "bytes"
         self._in_thread = awaits and hasattr(body, "read")
         self._pieces = _exact_pieces(_pieces(body, size), size)

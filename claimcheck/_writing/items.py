@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .._codec import records, values
 from .._codec.encoder import Encoder
 from .._format.batching import Batch, Batcher
+from .._reading.payload import Payload
 from .._runtime.steps import Steps
 from .._transfer.context import Context
-from ..errors import InvalidItem
+from ..errors import InvalidItem, needs_extra
 from .idempotency import Claim
+
+if TYPE_CHECKING:
+    from .tables import TableBatches
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
 
 
 class ItemBatches:
     kind = "items"
+    schema = ""
 
     def __init__(
         self, context: Context, items: Any, item_type: Any, claim: Claim | None, is_async: bool
@@ -60,8 +69,12 @@ class ItemBatches:
 
 def item_source(
     context: Context, items: Any, awaits: bool, item_type: Any, claim: Claim | None
-) -> ItemBatches:
+) -> ItemBatches | TableBatches:
     if type(items) is not list:
+        if _is_table(items):
+            with needs_extra("arrow", "pyarrow"):
+                from .tables import TableBatches
+            return TableBatches(context, items, item_type, claim)
         _require_list(items, awaits)
     if claim is not None:
         claim.validates = item_type is not None
@@ -69,6 +82,16 @@ def item_source(
     return ItemBatches(
         context, aiter(items) if is_async else iter(items), item_type, claim, is_async
     )
+
+
+def _is_table(items: Any) -> bool:
+    """One column has Arrow's protocol too, but is a list of its values."""
+    kind = type(items)
+    if isinstance(items, Payload) and items._item_type is not None:
+        return False
+    if any(base.__name__ in ("Series", "ChunkedArray") for base in kind.__mro__):
+        return False
+    return hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "collect_batches")
 
 
 def _require_list(items: Any, awaits: bool) -> None:
@@ -87,6 +110,8 @@ def _require_list(items: Any, awaits: bool) -> None:
         remedy = "send its list as the items and the rest as `header`, or wrap it in a list"
     elif kind.__name__ == "DataFrame" or (hasattr(kind, "columns") and hasattr(kind, "shape")):
         remedy = 'send its rows, such as frame.to_dict("records")'
+    elif kind.__name__ == "LazyFrame":
+        remedy = "send frame.collect()"
     elif _has_labels(items):
         remedy = "it has labels, so send series.items() or series.to_frame(), or else series.array"
     elif (inspect.isgenerator(items) and items.gi_frame is None) or (
@@ -105,5 +130,5 @@ def _has_labels(series: Any) -> bool:
     if not hasattr(type(series), "iloc"):
         return False
     index = series.index
-    counts = len(index) == 0 or (index.dtype.kind == "i" and (index == range(len(index))).all())
+    counts = len(index) == 0 or (index.dtype.kind == "i" and list(index) == [*range(len(index))])
     return not counts or index.name is not None

@@ -31,6 +31,7 @@ class Batches(Protocol):
 
     kind: str
     codec: str
+    schema: str
     finished: bool
     """True as soon as the last batch has been handed out."""
 
@@ -176,6 +177,7 @@ class _Writer:
             created=self.upload.created,
             expires=self.upload.expires,
             codec=self._source.codec,
+            schema=self._source.schema,
             batch_count=self._batches,
             first_batch=0,
             span=self._batches,

@@ -12,7 +12,7 @@ from typing import IO, Any, TypeVar
 
 import click
 
-from .._client import ClaimCheck
+from .._client import BATCH_SIZE, ClaimCheck
 from .._format import layout
 from .._format.encryption import Encryption
 from .._transfer.context import Context
@@ -82,9 +82,7 @@ key_file = click.option(
     help="Encryption keys, one ID=BASE64 a line; the first writes. Or set CLAIMCHECK_KEYS.",
 )
 header = click.option("--header", type=_header, metavar="JSON", help="The ticket's header.")
-batch_size = click.option(
-    "--batch-size", type=COUNT, default=_DEFAULTS["batch_size"], help="Items in a batch."
-)
+batch_size = click.option("--batch-size", type=COUNT, default=BATCH_SIZE, help="Items in a batch.")
 _budget = click.option(
     "--max-message-bytes",
     type=COUNT,

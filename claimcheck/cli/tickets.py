@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from .._format import layout
-from .._format.ticket import Ticket
+from .._format.ticket import TABLE_CODEC, Ticket
 from ..errors import ClaimCheckError
 from . import options
 from .output import counted, duration, print_json, print_table, size, timestamp
 
 _FIELDS = (
-    *("id", "kind", "header", "count", "raw_bytes", "stored_bytes"),
+    *("id", "kind", "codec", "header", "count", "raw_bytes", "stored_bytes"),
     *("page", "page_count", "store", "folder"),
 )
 
@@ -60,6 +60,8 @@ def _rows(ticket: Ticket, problem: ClaimCheckError | None) -> list[tuple[str, st
     left = ticket.expires - layout.now()
     when = f"in {duration(left)}" if left.total_seconds() > 0 else f"expired {duration(left)} ago"
     content = counted(ticket.count, "item") if ticket.kind == "items" else f"raw {ticket.kind}"
+    if ticket.codec == TABLE_CODEC:
+        content = f"a table of {counted(ticket.count, 'row')}"
     page = f", page {ticket.page + 1} of {ticket.page_count}" * (ticket.page_count > 1)
     found = "all there" if ticket.folder else "none needed"
     return [

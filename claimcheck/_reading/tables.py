@@ -1,0 +1,86 @@
+"""A stored table, as Arrow or as rows. Needs pyarrow only once a blob is read."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from .._format.ticket import TABLE_CODEC, Ticket
+from .._runtime import steps
+from .._runtime.steps import Out, Steps, Stream
+from .._transfer.context import Context
+from ..errors import needs_extra
+from .items import Contents, OnInvalid, Place, Reading, Run, Stored
+from .payload import Payload
+
+T = TypeVar("T")
+_ARROW = Reading(None, None, False, tables=True)
+
+
+class StoredTable(Stored):
+    schema: Any = None
+    """Known once any blob has been read."""
+
+    def _decode(self, raw: bytes, place: Place, last: Place, reading: Reading) -> Stream[Run]:
+        with needs_extra("arrow", "pyarrow"):
+            from .._codec import arrow_blobs, arrow_rows
+
+        limits = self.context.limits
+        batch = arrow_blobs.decode(raw, place.size, self.ticket.schema, limits)
+        self.schema = batch.schema
+        if reading.tables:
+            yield Out(Run([batch], True, place == last))
+        elif not place.size:
+            yield Out(Run([], True, True))
+        else:
+            runs = arrow_rows.rows_of(batch, limits, self._skipped(place, reading))
+            yield from self._typed(runs, place, last, reading)
+
+    def load_schema(self) -> Steps[Any]:
+        if self.schema is None:
+            first = (yield from self.places())[:1]
+            yield from steps.collect(self.runs(first, _ARROW))
+        return self.schema
+
+
+class TablePayload(Payload[T]):
+    """Only this subclass has Arrow's protocol, so that no library takes a list for a table."""
+
+    _contents: StoredTable
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """A new lazy stream of all rows. Fetches the first blob, for the schema."""
+        return self._reader().__arrow_c_stream__(requested_schema)
+
+    def _tables(self, only: frozenset[Place] | None = None) -> Stream[Any]:
+        self._began = True
+        return self._cut(_as_table, _ARROW._replace(only=only))
+
+    def _reader(self) -> Any:
+        try:
+            schema = steps.run(self._contents.load_schema())
+        except Exception as error:
+            self._error = error
+            raise
+        import pyarrow as pa
+
+        return pa.RecordBatchReader.from_batches(schema, steps.stream(self._record_batches()))
+
+    def _record_batches(self) -> Stream[Any]:
+        """A generator, so that whoever wants only the schema has not begun to read."""
+        self._began = True
+        yield from self._cut(lambda run: run.items, _ARROW)
+
+
+def _as_table(run: Run) -> list[Any]:
+    import pyarrow as pa
+
+    return [pa.Table.from_batches(run.items)]
+
+
+def stored(context: Context, ticket: Ticket) -> Stored:
+    return (StoredTable if ticket.codec == TABLE_CODEC else Stored)(context, ticket)
+
+
+def payload_of(contents: Contents, item_type: Any, on_invalid: OnInvalid | None) -> Payload[Any]:
+    kind = TablePayload if isinstance(contents, StoredTable) else Payload
+    return kind(contents, item_type, on_invalid)

@@ -1,0 +1,235 @@
+"""pandas, polars and DuckDB, as senders and as readers."""
+
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from claimcheck import InvalidItem, PayloadMissing
+from claimcheck.adapters.toolkit import failure_of
+from tests.support.stores import blob_key, keys_in
+
+N = 25
+TIMES = pd.date_range("2024-03-30", periods=N, freq="5h", tz="Europe/Berlin")
+FRAME = pd.DataFrame(
+    {
+        "n": range(N),
+        "text": [None] * 12 + ["é"] * 13,
+        "maybe": pd.array([None, 2**60 + 1] * 12 + [3], "Int64"),
+        "size": pd.Categorical(["s"] * 20 + ["l"] * 5, ["xl", "s", "m", "l"], ordered=True),
+        "when": TIMES,
+        "nanos": pd.to_datetime(range(N), unit="ns"),
+        "took": pd.to_timedelta(range(N), unit="s"),
+        "price": [Decimal("1.5"), None, Decimal("2.25"), Decimal(1), Decimal(0)] * 5,
+        "day": [date(2024, 1, 1)] * N,
+        "month": pd.period_range("2020-01", periods=N, freq="M"),
+        "bin": pd.interval_range(0, N),
+        "arrow": pd.array(range(N), "int32[pyarrow]"),
+        "note": pd.array(["a"] * N, "string"),
+    }
+)
+FRAMES = {
+    "plain": FRAME,
+    "sliced": FRAME[7:],
+    "stepped": FRAME[::2],
+    "filtered": FRAME[FRAME.n % 3 > 0],
+    "named range": FRAME.rename_axis("row"),
+    "zoned index": FRAME.set_index("when"),
+    "two levels": FRAME.set_index(["size", "n"]),
+    "index named as a column": FRAME.set_index("n", drop=False),
+    "empty": FRAME[:0],
+    "numbered columns": pd.DataFrame(np.eye(3)),
+    "named columns": FRAME[["n"]].rename_axis(columns="measure"),
+    "two levels of columns": FRAME.groupby("n").agg({"maybe": ["min", "max"]}),
+    "nested": pd.DataFrame({"a": [{"x": 1, "y": "a"}] * N, "b": [[1, 2], []] * 12 + [None]}),
+}
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_a_pandas_frame_comes_back_equal(cc, name):
+    back = pa.table(cc.open(cc.put(FRAMES[name]))).to_pandas()
+    pd.testing.assert_frame_equal(back, FRAMES[name], check_freq=False)
+
+
+def test_a_page_keeps_its_labels_its_categories_and_a_column_of_nulls(cc):
+    pages = cc.pages(cc.put(FRAME[1:]))
+    for page, start in zip(pages, (1, 11, 21), strict=True):
+        pd.testing.assert_frame_equal(
+            pa.table(cc.open(page)).to_pandas(), FRAME[start : start + 10]
+        )
+
+
+def test_rows_have_named_levels_of_the_index_and_no_others(cc):
+    frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
+    assert list(cc.open(cc.put(frame[1:]))) == [{"a": 2, "b": "y"}]
+    assert list(cc.open(cc.put(frame.set_index("b")[1:]))) == [{"a": 2, "b": "y"}]
+
+
+CHANGED = [
+    [date(2024, 1, 1), datetime(2024, 1, 1, 12)],
+    ["text", b"bytes"],
+    [{"a": 1}, {"b": 2}],
+    [1, "a"],
+    [2**70],
+    [2**60 + 1, None],
+    [(1, 2)],
+    [{1, 2}],
+    [time(1, tzinfo=timezone.utc)],
+    [datetime(2024, 1, 1, tzinfo=timezone(timedelta(hours=h))) for h in (1, 2)],
+    [datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=timezone.utc)],
+    [pd.Timestamp(1)],
+    ["\ud800"],
+    [1j],
+    [object()],
+]
+
+
+@pytest.mark.parametrize("values", CHANGED, ids=map(str, range(len(CHANGED))))
+def test_an_object_column_that_arrow_would_change_is_refused_by_name(cc, store, values):
+    frame = pd.DataFrame({"fine": 1, "odd": pd.Series(values, dtype=object)})
+    with pytest.raises(InvalidItem, match="the column 'odd'"):
+        cc.put(frame)
+    assert not keys_in(store)
+
+
+@pytest.mark.filterwarnings("ignore:The DataFrame has column names of mixed type")
+@pytest.mark.parametrize("labels", [["a", "a"], ["a", 1]])
+def test_labels_that_would_change_are_refused(cc, labels):
+    with pytest.raises(InvalidItem, match="labels"):
+        cc.put(pd.DataFrame([[1, 2]], columns=labels))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([1], pa.time64("ns")),
+        pa.array([[1]], pa.list_(pa.timestamp("ns"))),
+        pa.array([2**31 - 1], pa.date32()),
+        pa.array([1], pa.timestamp("s", "No/Where")),
+        pa.array(FRAME.month),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_value_that_python_cannot_hold_is_refused_as_an_item_only(cc, column):
+    payload = cc.open(cc.put(table := pa.table({"odd": column})))
+    with pytest.raises(InvalidItem, match=r"'odd'.*tables\(\)"):
+        list(payload)
+    assert pa.table(payload).equals(table)
+
+
+def test_columns_of_one_name_make_no_rows(cc):
+    payload = cc.open(cc.put(duckdb.sql("select 1 as a, 2 as a")))
+    with pytest.raises(InvalidItem, match="shares its name"):
+        list(payload)
+
+
+@pytest.mark.parametrize("make", [pd.Series, pl.Series, lambda values: pa.chunked_array([values])])
+def test_one_column_is_not_a_table(cc, make):
+    try:
+        payload = cc.open(cc.put(make([1, 2])))
+    except InvalidItem as error:
+        assert "Int64Scalar" in str(error)
+    else:
+        assert list(payload) == [1, 2]
+        assert not hasattr(payload, "__arrow_c_stream__")
+
+
+def test_a_list_does_not_look_like_a_table(cc):
+    payload = cc.open(cc.put([{"a": 1}]))
+    for read in (payload.tables, payload.atables):
+        with pytest.raises(TypeError, match="sent as a list"):
+            read()
+    assert not payload.unfinished
+    assert pl.DataFrame(iter(payload)).to_dicts() == pd.DataFrame(payload).to_dict("records")
+    assert cc.put(payload).codec == "msgpack+zstd"
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("count", [0, N])
+def test_polars_both_ways(cc, lazy, count):
+    frame = pl.DataFrame(
+        {
+            "n": range(N),
+            "text": [f"a rather long text {n}" for n in range(N)],
+            "tags": [["a rather long tag", None]] * N,
+            "size": pl.Series(["s"] * N, dtype=pl.Enum(["xl", "s"])),
+            "kind": pl.Series(["a", "b", "c", "d", "e"] * 5, dtype=pl.Categorical),
+            "nothing": [None] * N,
+            "when": list(TIMES.to_pydatetime()),
+        }
+    )[:count]
+    back = pl.DataFrame(cc.open(cc.put(frame.lazy() if lazy else frame)))
+    assert back.equals(frame) and back.schema == frame.schema
+
+
+def test_polars_columns_that_arrow_lacks_are_refused(cc):
+    for column in (pl.Series([object()], dtype=pl.Object), pl.Series([1], dtype=pl.Int128)):
+        with pytest.raises(InvalidItem):
+            cc.put(pl.DataFrame({"odd": column}))
+
+
+def test_a_lazy_frame_that_fails_sends_nothing(cc, store):
+    lazy = pl.LazyFrame({"a": ["1"] * 99 + ["x"]}).select(pl.col("a").cast(pl.Int8))
+    with pytest.raises(Exception, match="conversion"):
+        cc.put(lazy)
+    assert not keys_in(store)
+
+
+def test_duckdb_both_ways(cc):
+    query = "select range as n, 1.50 as price, 'a'::enum('b', 'a') as kind from range(25)"
+    payload = cc.open(cc.put(duckdb.sql(query)))
+    assert duckdb.sql("select sum(n), sum(price) from payload").fetchall() == [(300, 37.5)]
+    assert failure_of([payload], None) is None
+    assert next(iter(payload)) == {"n": 0, "price": Decimal("1.50"), "kind": "a"}
+    joined = "select count(*) from payload a join payload b using (n)"
+    assert duckdb.sql(joined).fetchall() == [(25,)]
+
+
+def test_reading_only_the_schema_is_not_beginning_to_read(cc, store):
+    payload = cc.open(cc.put(pa.table({"n": range(N)})))
+    for _ in range(3):
+        assert pa.RecordBatchReader.from_stream(payload).schema.names == ["n"]
+    assert not payload.unfinished
+    assert len(store.called("get")) == 1
+
+
+def in_duckdb(payload):
+    return duckdb.sql("select sum(n) from payload").fetchall()
+
+
+@pytest.mark.parametrize("lost", [0, 2])
+@pytest.mark.parametrize("read", [pa.table, pl.DataFrame, in_duckdb])
+def test_a_lost_blob_is_an_error_in_each_library_and_the_payload_knows_it(cc, store, read, lost):
+    payload = cc.open(ticket := cc.put(pa.table({"n": range(N)})))
+    store.delete([blob_key(ticket, lost)])
+    with pytest.raises(BaseException, match=f"batch {lost}") as caught:
+        read(payload)
+    assert isinstance(caught.value, Exception)
+    assert type(failure_of([payload], caught.value)) is PayloadMissing
+    assert type(failure_of([payload], None)) is PayloadMissing
+
+
+def test_a_broken_stream_never_ends_cleanly(cc, store):
+    payload = cc.open(ticket := cc.put(pa.table({"n": range(N)})))
+    store.delete([blob_key(ticket, 1)])
+    reader = pa.RecordBatchReader.from_stream(payload)
+    reader.read_next_batch()
+    for _ in range(2):
+        with pytest.raises(pa.ArrowException):
+            reader.read_next_batch()
+
+
+def test_a_uuid_column_is_the_same_or_refused(cc):
+    frame = pd.DataFrame({"id": [UUID(int=1)]})
+    try:
+        payload = cc.open(cc.put(frame))
+    except InvalidItem as error:
+        assert "the column 'id'" in str(error)
+    else:
+        assert list(payload) == [{"id": UUID(int=1)}]

@@ -25,7 +25,7 @@ from .row_writer import PLAIN_TYPES, array_header, pack_plain, pack_rows
 from .settings import CodecSettings
 from .unset import note_unset
 from .unstorable import PastLimit, Unstorable
-from .values import NATIVE, Converted, apply, conversion, is_row
+from .values import NATIVE, Converted, apply, conversion, row_names
 
 _LEAVES = {bytes: columns.BYTES, Decimal: columns.DECIMAL, UUID: columns.ID, date: columns.DATE}
 _LISTS: dict[type, int] = {
@@ -103,8 +103,13 @@ class ColumnWriter:
             column = self._lists(values, depth)
         elif kind in _LEAVES or kind in (datetime, time, timedelta):
             column = self._scalars(values)
+        elif names := self._shared_names(values):
+            column = self.fields(
+                columns.RECORD, names, zip(*values, strict=True), len(values), depth
+            )
         elif table := conversion(kind, self.in_record):
-            self.widened |= not (self.in_record or issubclass(kind, Enum) or is_row(kind))
+            was_known = issubclass(kind, Enum) or kind.__name__.endswith(("Row", "RowMapping"))
+            self.widened |= not (self.in_record or was_known or row_names(kind))
             if issubclass(kind, range):  # the one sequence that can be longer than memory
                 self._count(size=sum(map(length_hint, values)))
             column, kinds = self._converted(table(values), depth, convert), set()
@@ -250,8 +255,7 @@ class ColumnWriter:
         keys, width = list(chain.from_iterable(values)), lengths[0]
         if _is_table(lengths) and keys == keys[:width] * len(values):
             if names := self._names(keys if self.settings.convert else keys[:width], width):
-                flat = list(chain.from_iterable(map(dict.values, values)))
-                fields = (flat[position::width] for position in range(width))
+                fields = zip(*map(dict.values, values), strict=True)
                 return self.fields(columns.RECORD, names, fields, len(values), depth)
         elif (
             regroup
@@ -273,6 +277,14 @@ class ColumnWriter:
         flat = list(chain.from_iterable(map(dict.values, values)))
         column.children = [*column.children, self.column(flat, depth + 1)]
         return column
+
+    def _shared_names(self, rows: Values) -> list[str] | None:
+        """Database rows from one query need not become dicts first."""
+        if (names_of := row_names(type(rows[0]))) is None:
+            return None
+        names, lengths = list(map(tuple, map(names_of, rows))), self._lengths(rows)
+        alike = names.count(names[0]) == len(rows) and _is_table(lengths)
+        return self._names(names[0], lengths[0]) if alike else None
 
     def _names(self, keys: Values, width: int) -> list[str] | None:
         """The keys that dicts share, if they are text."""
@@ -320,8 +332,8 @@ def _require_keys(column: Column, converted: bool) -> None:
             raise Unstorable("has keys or members that are equal as plain data; use one type")
 
 
-def pack_columns(column: Column, most_values: int) -> tuple[bytes, int]:
-    """The stored form of a run, and what it counts for against `max_values`."""
+def pack_columns(column: Column, most_values: int) -> tuple[bytes, int, int]:
+    """The stored form of a run, what it counts for against `max_values`, and its columns."""
     parts, values = [], 0
     for inner in column.tree():
         stored = inner.stored or pack(inner.data)
@@ -332,4 +344,4 @@ def pack_columns(column: Column, most_values: int) -> tuple[bytes, int]:
         if inner.unset:
             parts.append(pack((columns.UNSET, inner.unset)))
             values += columns.values_in_unset(*inner.unset)
-    return b"".join([array_header(len(parts)), *parts]), values
+    return b"".join([array_header(len(parts)), *parts]), values, len(parts)

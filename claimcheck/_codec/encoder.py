@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 
 # A run is meant to be freed before the cyclic collector wakes up, and yet be worth its columns.
 _RUN_BYTES = 16_000
-_FEWEST_ITEMS, _MOST_ITEMS = 256, 2048
+_FEWEST_ITEMS, _MOST_ITEMS = 256, 4096
+_ITEMS_PER_COLUMN = 20
 _MOST_RUN_BYTES = 1 << 20
 RUN_OVERHEAD = 48
 """More bytes than a batch spends on holding one run."""
@@ -48,6 +49,7 @@ class Run(NamedTuple):
     """Columns, or items in format 1 with no array round them."""
     values: int | None = None
     """What columns count for against `max_values`; None for format 1."""
+    column_count: int = 0
 
 
 class Encoder:
@@ -199,7 +201,10 @@ class Encoder:
         self.runs.append(run)
         self._index += run.size
         per_item = max(1, len(run.data) // run.size)
-        length = min(_MOST_ITEMS, max(_FEWEST_ITEMS, _RUN_BYTES // per_item))
+        length = min(
+            _MOST_ITEMS,
+            max(_FEWEST_ITEMS, _RUN_BYTES // per_item, _ITEMS_PER_COLUMN * run.column_count),
+        )
         self._length = max(1, min(length, self._room // 2 // per_item))
 
     def _column_alone(self, values: Sequence[Any]) -> Column:

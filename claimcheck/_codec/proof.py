@@ -11,6 +11,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -38,6 +39,7 @@ _TAKEN_AS_IT_IS = {
     **{kind.__name__: {kind} for kind in (bool, int, float, str, bytes)},
     **{kind.__name__.lower(): {kind} for kind in (UUID, date, time, datetime, timedelta)},
     "none": {type(None)},
+    "decimal": {Decimal},
 }
 _CONTAINERS = {"list": list, "set": set, "frozenset": frozenset}
 _NO_CONSTRAINT = {"type", "metadata", "ref", "strict", "microseconds_precision", "items_schema"}
@@ -123,7 +125,11 @@ def _takes_as_it_is(node: Node, column: Column, config: Node | None) -> bool:
         node, kinds = node["schema"], kinds - {type(None)}
     plain = node.keys() <= _NO_CONSTRAINT and column.tag != columns.ROWS
     harmless = all(setting.startswith(_HARMLESS_CONFIG) for setting in config or ())
-    return plain and harmless and kinds == _TAKEN_AS_IT_IS.get(node["type"])
+    if not (plain and harmless and kinds == _TAKEN_AS_IT_IS.get(node["type"])):
+        return False
+    if kinds == {Decimal}:
+        return column.tag == columns.DECIMAL and all(map(Decimal.is_finite, column.data))
+    return True
 
 
 def _independent_fields(node: Node) -> dict[str, Node] | None:

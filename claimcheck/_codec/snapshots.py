@@ -7,10 +7,11 @@ items grow.
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from operator import length_hint
+from operator import attrgetter, length_hint
 from typing import Any
 
 import msgspec
@@ -18,9 +19,8 @@ import msgspec
 from .records import field_names, is_model, is_named_tuple
 from .settings import CodecSettings
 from .unstorable import PastLimit
-from .values import SCALARS, Converted, apply, conversion, is_immutable
+from .values import SCALARS, Converted, apply, conversion, is_immutable, row_names
 
-_set = object.__setattr__
 Copier = Callable[[Any], Any]
 
 
@@ -51,18 +51,23 @@ class Snapshots(dict[type, Copier]):
         if kind is list:
             return self._list
         if kind is tuple or is_named_tuple(kind):
-            return lambda value: tuple.__new__(kind, self._list(value))
+            return partial(self._unless_flat, lambda value: tuple.__new__(kind, self._list(value)))
         if kind is set or kind is frozenset:
-            return lambda value: self._sized(value).copy()
+            return lambda value: self._unless_flat(self._sized, value).copy()
         if is_immutable(kind):
             if not issubclass(kind, str | bytes):
                 self.small.add(kind)
             return self._sized
         if (table := conversion(kind)) is None:
-            return self._model if is_model(kind) else self._record
+            return self._model_copier(kind) if is_model(kind) else self._record_copier(kind)
         if self._inside is self:
             return self._anything
-        return lambda value: self.of(table([value])[0])
+
+        def converted(value: Any) -> Any:
+            return self.of(table([value])[0])
+
+        is_fixed_row = row_names(kind) and not issubclass(kind, list)
+        return partial(self._unless_flat, converted) if is_fixed_row else converted
 
     def of(self, value: Any) -> Any:
         return self[type(value)](value)
@@ -82,55 +87,83 @@ class Snapshots(dict[type, Copier]):
         return value
 
     def _dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
+        small, size = self.small, len(value)
+        for member in value.values():  # most are flat, and this loop is a third quicker
+            if type(member) not in small:
+                if type(member) is not str:
+                    return self._nested_dict(value)
+                size += len(member)
+        self.size[0] += size
+        return value.copy()
+
+    def _nested_dict(self, value: dict[Any, Any]) -> dict[Any, Any]:
         result, small, size = value.copy(), self.small, len(value)
         for key, member in value.items():
-            kind = type(member)
-            if kind is str:
+            if type(member) is str:
                 size += len(member)
-            elif kind not in small:
-                result[key] = self[kind](member)
-                self._require_room()
+            elif type(member) not in small:
+                result[key] = self[type(member)](member)
         self.size[0] += size
+        if self.size[0] > self._most:  # as for containers that hold one another many times
+            raise PastLimit("max_item_bytes")
         return result
 
     def _list(self, value: Any) -> list[Any]:
         result, small, size = list(value), self.small, len(value)
         for position, member in enumerate(result):
-            kind = type(member)
-            if kind is str:
+            if type(member) is str:
                 size += len(member)
-            elif kind not in small:
-                result[position] = self[kind](member)
-                self._require_room()
+            elif type(member) not in small:
+                result[position] = self[type(member)](member)
         self.size[0] += size
-        return result
-
-    def _require_room(self) -> None:
         if self.size[0] > self._most:
             raise PastLimit("max_item_bytes")
-
-    def _model(self, model: Any) -> Any:
-        result, inside = object.__new__(type(model)), self._inside._dict
-        _set(result, "__dict__", inside(model.__dict__))
-        _set(result, "__pydantic_fields_set__", model.__pydantic_fields_set__.copy())
-        extra, private = model.__pydantic_extra__, model.__pydantic_private__
-        if not model.__pydantic_root_model__:
-            _set(result, "__pydantic_extra__", extra and inside(extra))
-            _set(result, "__pydantic_private__", private and inside(private))
-        elif private:
-            _set(result, "__pydantic_private__", inside(private))
         return result
 
-    def _record(self, record: Any) -> Any:
-        kind, inside = type(record), self._inside
-        if isinstance(record, msgspec.Struct):
-            result, assign = copy.copy(record), msgspec.structs.force_setattr
-        else:
-            result, assign = object.__new__(kind), _set
-        state = getattr(record, "__dict__", {})
-        if state:
-            result.__dict__.update(inside._dict(state))
-        for name in field_names(kind) or ():
-            if name not in state and hasattr(record, name):
-                assign(result, name, inside.of(getattr(record, name)))
-        return result
+    def _unless_flat(self, copier: Copier, value: Any) -> Any:
+        """For a tuple, a set or a row, which need no look at positions if nothing can change."""
+        small, size = self.small, len(value)
+        for member in value:
+            if type(member) is str:
+                size += len(member)
+            elif type(member) not in small:
+                return copier(value)
+        self.size[0] += size
+        return value
+
+    def _model_copier(self, kind: Any) -> Copier:
+        copy_dict, new = self._inside._dict, object.__new__
+        names = "__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
+        get = attrgetter(*names)
+        set_state, set_given, set_extra, set_private = (
+            getattr(inspect.getattr_static(kind, name), "__set__", lambda *_: None)
+            for name in names
+        )
+
+        def copy_model(model: Any) -> Any:
+            state, given, extra, private = get(model)
+            set_state(result := new(kind), copy_dict(state))
+            set_given(result, given.copy())
+            set_extra(result, extra and copy_dict(extra))
+            set_private(result, private and copy_dict(private))
+            return result
+
+        return copy_model
+
+    def _record_copier(self, kind: Any) -> Copier:
+        inside, names = self._inside, field_names(kind) or ()
+        is_struct = issubclass(kind, msgspec.Struct)
+        assign: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
+        slots = [n for n in names if inspect.ismemberdescriptor(getattr(kind, n, None))]
+        has_dict = bool(kind.__dictoffset__)
+
+        def copy_record(record: Any) -> Any:
+            result = copy.copy(record) if is_struct else object.__new__(kind)
+            if has_dict:
+                result.__dict__.update(inside._dict(record.__dict__))
+            for name in slots:
+                if (value := getattr(record, name, ...)) is not ...:
+                    assign(result, name, inside[type(value)](value))
+            return result
+
+        return copy_record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,6 +19,8 @@ _DECLARED_LIMITS = ("max_length", "min_length", "le", "lt", "ge", "gt", "max_dig
 _UNEXPECTED = ("extra_forbidden", "unexpected_keyword_argument")
 # A named tuple is offered as a tuple, then as a dict, then with those inside it as dicts too.
 _LEVELS_BY_NAME = (1, 1000)
+# Validating more at once would wake the cyclic collector.
+_PART = 48
 
 
 def _declared(schema: Any, words: set[object]) -> set[object]:
@@ -104,12 +107,22 @@ def _try_harder(
     raise error
 
 
+def _in_parts(run: list[Any]) -> Iterator[list[Any]]:
+    """Empties `run` as it goes, so that old objects are freed as fast as new ones are made."""
+    if isinstance(run, MarkedRun) or not any(type(item) is dict for item in run[:1]):
+        yield run
+        return
+    while part := run[:_PART]:
+        del run[:_PART]
+        yield part
+
+
 def validated(
     runs: Iterable[list[Any]], index: int, item_type: Any
 ) -> Iterator[list[Any] | Invalid]:
     """Runs of typed items, the first of which has `index`, and each invalid item in its turn."""
     validator = validator_for(item_type)
-    for run in runs:
+    for run in chain.from_iterable(map(_in_parts, runs)):
         typed, errors = validate_run(run, validator)
         start = 0
         for position, error in errors.items():

@@ -80,10 +80,9 @@ def _each(function: Callable[[Any], Any]) -> Conversion:
 
 
 @per_class
-def is_row(kind: type) -> bool:
-    return not _names(kind).isdisjoint(
-        {*_ROW_NAMES, "sqlalchemy.RowMapping", "psycopg2.RealDictRow"}
-    )
+def row_names(kind: type) -> Callable[[Any], Iterable[Any]] | None:
+    """For a database row that iterates over its values: how to get the names of its columns."""
+    return next(map(_ROW_NAMES.get, _names(kind).intersection(_ROW_NAMES)), None)
 
 
 @per_class
@@ -112,8 +111,8 @@ def conversion(kind: type, in_record: bool = False) -> Conversion | None:
         return _numpy_scalars
     if "numpy.ndarray" in names and kind.__module__.startswith("numpy"):  # others add units
         return _each(_numpy_array)
-    for name in names.intersection(_ROW_NAMES):
-        return _each(partial(_row, _ROW_NAMES[name]))
+    if names_of := row_names(kind):
+        return _each(partial(_row, names_of))
     if in_record and (function := _in_record(kind, names)):
         return _each(function)
     for base, function in _BASES.items():

@@ -66,5 +66,5 @@ class Batcher:
         if run.values:
             return run.size, run.values, run.data
         rows = columns.Column(columns.ROWS, run.size, array_header(run.size) + run.data)
-        data, values = pack_columns(rows, self._limits.max_values)
+        data, values, _ = pack_columns(rows, self._limits.max_values)
         return run.size, values, data

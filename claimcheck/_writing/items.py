@@ -104,7 +104,7 @@ def _require_list(items: Any, awaits: bool) -> None:
         isinstance(items, Mapping)
         or records.is_model(kind)
         or records.is_named_tuple(kind)
-        or values.is_row(kind)
+        or values.row_names(kind)
         or (records.field_names(kind) is not None and not iterates)
     ):
         remedy = "send its list as the items and the rest as `header`, or wrap it in a list"

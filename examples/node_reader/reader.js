@@ -1,10 +1,10 @@
-// Reads format 1, as docs/format.md describes it.
+// Reads lists and bodies, as docs/format.md describes it.
 
 import { createDecipheriv, createHash, createHmac, timingSafeEqual } from "node:crypto";
 import { decompress } from "fzstd";
-import { decodeItems } from "./values.js";
+import { decodeItems } from "./columns.js";
 
-const CODECS = { items: "msgpack+zstd", text: "zstd", bytes: "zstd" };
+const CODECS = { items: ["msgpack+zstd", "columns+zstd"], text: ["zstd"], bytes: ["zstd"] };
 const FOLDER = /^claims-[1-9][0-9]{0,4}d\/[0-9]{8}T[0-9]{6}Z-[0-9a-f]{32}$/;
 const MAX_RAW_BYTES = 128 << 20;
 
@@ -16,8 +16,9 @@ export function parseTicket(text) {
   const defaults = { first_item: 0, page: 0, page_count: 1, blobs: [], requires: [] };
   const ticket = { ...defaults, ...JSON.parse(text) };
   check(ticket.claimcheck === 1, "not a ticket of format 1");
-  check(ticket.codec && CODECS[ticket.kind] === ticket.codec, "unknown kind or codec");
-  check(ticket.requires.every((name) => name === "encryption"), "unknown required feature");
+  check(CODECS[ticket.kind]?.includes?.(ticket.codec), "unknown kind or codec");
+  const known = ["encryption", "signed-header"];
+  check(ticket.requires.every((name) => known.includes(name)), "unknown required feature");
   check(ticket.data != null || ticket.span === 0 || FOLDER.test(ticket.folder), "invalid folder");
   return ticket;
 }
@@ -67,6 +68,19 @@ async function entriesOf(ticket, read) {
   return entries;
 }
 
+/** A header as it is signed. Whole numbers past 2^53 would need a parser that keeps them. */
+function canonical(value) {
+  if (Array.isArray(value)) return `[${value.map(canonical)}]`;
+  if (value !== null && typeof value === "object") {
+    const names = Object.keys(value).sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
+    return `{${names.map((name) => `${canonical(name)}:${canonical(value[name])}`)}}`;
+  }
+  if (typeof value !== "number" || Number.isInteger(value)) return JSON.stringify(value);
+  const bytes = Buffer.alloc(8);
+  bytes.writeDoubleBE(value);
+  return `#${bytes.toString("hex")}`;
+}
+
 function decryptor(ticket, keys) {
   if (!ticket.encryption) {
     check(Object.keys(keys).length === 0, "a reader with keys refuses plain payloads");
@@ -79,7 +93,11 @@ function decryptor(ticket, keys) {
 
   const numbers = ["count", "batch_count", "first_batch", "span", "first_item", "page", "page_count"];
   const signed = [salt, ticket.id, ticket.kind, Date.parse(ticket.created) / 1000];
-  const expected = H(["ticket", ...signed, ...numbers.map((name) => ticket[name])].join(" "));
+  let text = ["ticket", ...signed, ...numbers.map((name) => ticket[name])].join(" ");
+  if (ticket.requires.includes("signed-header")) {
+    text = `signed-header ${text} ${ticket.codec} ${canonical(ticket.header)}`;
+  }
+  const expected = H(text);
   const given = Buffer.from(mac, "hex");
   check(given.length === 32 && timingSafeEqual(given, expected), "the ticket was altered");
 

@@ -20,7 +20,7 @@ for (const type of [TAG, 2, 3, UUID, 5, 6, 7, 8, 9, 10, TIMESTAMP]) {
 }
 const msgpack = new Unpackr({ mapsAsObjects: false, useRecords: false, int64AsType: "bigint" });
 
-const CONTAINERS = [
+export const CONTAINERS = [
   (members) => Object.freeze(members),
   (members) => new Set(members),
   (members) => new Set(members),
@@ -38,11 +38,16 @@ const SCALARS = {
   10: withSurrogates,
 };
 
-export function decodeItems(raw) {
+/** The items of an array in format 1. */
+export function decodeRows(raw) {
   return msgpack.unpack(raw).map(revive);
 }
 
-function revive(value) {
+export function unpack(raw) {
+  return msgpack.unpack(raw);
+}
+
+export function revive(value) {
   if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : value;
   if (value instanceof Map) return Object.fromEntries([...value].map(([k, v]) => [k, revive(v)]));
   if (Array.isArray(value)) {
@@ -56,7 +61,7 @@ function revive(value) {
   return SCALARS[value.type](revive(msgpack.unpack(value.value)));
 }
 
-function uuidText(bytes) {
+export function uuidText(bytes) {
   return bytes.toString("hex").replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
 }
 

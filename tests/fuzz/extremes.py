@@ -223,3 +223,58 @@ batch(
 batch("decimal beside a huge integer", QUICK_EITHER_WAY, equal_hashes)
 batch("millions of invalid members", "InvalidItem", lambda: many(b"\xc0", 5_000_000), 1, list[int])
 batch("huge exponent as an int", QUICK_EITHER_WAY, lambda: scalar(3, "1E+99999999"), 1, int)
+
+
+def columns(name, outcomes, make, count=1, values=LIMITS.max_values, repeats=1, item_type=None):
+    def run(scene):
+        raw = forging.runs(*[forging.run(make(), count, values)] * repeats)
+        ticket = forging.one_batch(scene.store, raw, count * repeats)
+        return outcome(scene.read, ticket, item_type, inspect=False)
+
+    case(name, outcomes, run)
+
+
+def nulls(count):
+    return [1, [None] * count]
+
+
+def nested_records(count):
+    """A hundred dicts for each byte."""
+    return [nulls(count), *[[15, ["a"]]] * 100]
+
+
+def colliding_column():
+    return [0, array(colliding_ints())]
+
+
+MILLION = 1_000_000
+columns("small run of many dicts", REFUSED, lambda: nested_records(MILLION), MILLION)
+columns(
+    "small run that says so", "TooLarge", lambda: nested_records(MILLION), MILLION, 201 * MILLION
+)
+columns("many runs of many dicts", "TooLarge", lambda: nested_records(40_000), 40_000, repeats=100)
+columns("most dicts in columns", "accepted", lambda: nested_records(49_000), 49_000)
+columns("most sets in columns", "accepted", lambda: [nulls(0), [12, [0] * 4_999_000]], 4_999_000)
+columns("too many decimals", "TooLarge", lambda: [[3, ["1"] * 20 * MILLION], [10, [20 * MILLION]]])
+columns("list declares a trillion", "PayloadCorrupt", lambda: [nulls(1), [10, [10**12]]])
+columns("tuple declares a trillion", "PayloadCorrupt", lambda: [nulls(1), [16, 10**12]])
+columns("deep columns", "TooLarge", lambda: [nulls(1), *[[10, [1]]] * DEEP])
+columns("deep mixed columns", "TooLarge", lambda: [nulls(1), *[[18, [0]]] * DEEP])
+columns("deep rows in a column", "TooLarge", lambda: [[0, b"\x91" * DEEP + b"\x01"]])
+columns("most runs", "accepted", lambda: [nulls(1)], values=33, repeats=300_000)
+columns("too many runs", "TooLarge", lambda: [nulls(1)], values=33, repeats=2 * MILLION)
+columns(
+    "huge exponent in a column", "PayloadCorrupt", lambda: [[3, ["1E+99999999"]]], item_type=int
+)
+columns("colliding set in columns", REFUSED, lambda: [colliding_column(), [12, [100_000]]])
+columns(
+    "colliding keys in columns",
+    REFUSED,
+    lambda: [colliding_column(), nulls(100_000), [14, [100_000]]],
+)
+columns(
+    "long list of unset fields",
+    REFUSED,
+    lambda: [nulls(MILLION), [15, ["a"]], [19, [[["a"] * MILLION], [0] * MILLION]]],
+    MILLION,
+)

@@ -41,7 +41,8 @@ def ticket_of(entries, kind="items", **changes):
 
 
 def one_batch(store, raw, count=1, frame=None):
-    return json.dumps(ticket_of([store_blob(store, "000000", raw, count, frame)]))
+    codec = "columns+zstd" if raw.startswith(b"\x81") else "msgpack+zstd"
+    return json.dumps(ticket_of([store_blob(store, "000000", raw, count, frame)], codec=codec))
 
 
 def indexed(store, entries, index, **changes):
@@ -74,6 +75,15 @@ def extension(code, data):
 
 def scalar(code, value):
     return extension(code, msgpack.packb(value))
+
+
+def run(columns, count=1, values=100_000):
+    """Of columns as (tag, data), each after its children."""
+    return [count, values, msgpack.packb(columns)]
+
+
+def runs(*entries):
+    return msgpack.packb({"runs": entries})
 
 
 def tag(kind):

@@ -3,6 +3,9 @@
 import copy
 import json
 from datetime import timedelta
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Any
 
 import msgpack
 import zstandard
@@ -10,7 +13,7 @@ from hypothesis import strategies as st
 
 from claimcheck import ClaimCheck, Encryption
 from claimcheck._format.layout import record_key
-from tests.fixtures.samples import EVERY_TYPE, KEYS
+from tests.fixtures.samples import COLUMNS, EVERY_TYPE, KEYS, Pair, Patch
 
 from . import forging
 from .oracle import outcome
@@ -41,6 +44,7 @@ _PLAIN = NUMBERS.filter(lambda n: n >= -(2**63)) | WORDS | st.none() | st.binary
 _ZONES = st.one_of(st.none(), WORDS, st.tuples(_PLAIN, st.none() | WORDS))
 _CLOCKS = st.sampled_from(["2027-01-03T14:00:00", "14:00:00", "0001-01-01T00:00:00"])
 _TIMESTAMPS = st.sampled_from([4, 8, 12]).flatmap(lambda n: st.binary(min_size=n, max_size=n))
+_COLUMN_DATA = st.recursive(_PLAIN, lambda inner: st.lists(inner, max_size=3), max_leaves=4)
 _TAGS = st.integers(0, 4).map(forging.tag)
 MSGPACK = st.recursive(
     st.one_of(
@@ -166,8 +170,43 @@ def batch(scene, draw):
 
 def altered_batch(scene, draw):
     items = draw(st.lists(st.sampled_from(EVERY_TYPE), min_size=1, max_size=4))
-    raw = spliced(draw, zstandard.decompress(scene.cc.put(items).data))
+    with ClaimCheck(scene.store, lifecycle=False, columns=False) as writer:
+        raw = spliced(draw, zstandard.decompress(writer.put(items).data))
     return outcome(scene.read, forging.one_batch(scene.store, raw, len(items)))
+
+
+def _sample_run(scene, draw):
+    """The count, values and columns of a run that the library wrote."""
+    samples = draw(st.lists(st.sampled_from(COLUMNS), min_size=1, max_size=2))
+    items = [*islice(chain.from_iterable(samples), 40), Decimal(1)]
+    [[count, values, run]] = msgpack.unpackb(zstandard.decompress(scene.cc.put(items).data))["runs"]
+    return count, values, run
+
+
+def columns(scene, draw):
+    """A real run with columns dropped, repeated, retagged or given other data."""
+    count, values, run = _sample_run(scene, draw)
+    found = msgpack.unpackb(run)
+    for _ in range(draw(st.integers(0, 2))):
+        at, how = draw(st.integers(0, len(found) - 1)), draw(st.integers(0, 4))
+        tag, data = found[at]
+        found[at : at + 1] = [
+            [] if len(found) > 1 else found,
+            [found[at], draw(st.sampled_from(found))],
+            [[draw(st.integers(-1, 20)), data]],
+            [[tag, draw(_COLUMN_DATA)]],
+            [found[at], [draw(st.integers(10, 19)), draw(_COLUMN_DATA)]],
+        ][how]
+    raw = forging.runs(forging.run(found, count, values + draw(st.sampled_from([9999, 0, -1]))))
+    message = forging.one_batch(scene.store, raw, count)
+    outcome(scene.read, message, Patch | Pair | Any, inspect=False)
+    return outcome(scene.read, message)
+
+
+def altered_columns(scene, draw):
+    count, values, run = _sample_run(scene, draw)
+    raw = forging.runs([count, values, spliced(draw, run)])
+    return outcome(scene.read, forging.one_batch(scene.store, raw, count))
 
 
 def frame(scene, draw):
@@ -178,5 +217,17 @@ def frame(scene, draw):
 
 TARGETS = {
     target.__name__: target
-    for target in (ticket, encrypted, index, envelope, pointer, record, batch, altered_batch, frame)
+    for target in (
+        ticket,
+        encrypted,
+        index,
+        envelope,
+        pointer,
+        record,
+        batch,
+        altered_batch,
+        columns,
+        altered_columns,
+        frame,
+    )
 }

@@ -7,8 +7,9 @@ export PATH := $(PATH):$(CURDIR)/.tools/minio/bin:$(CURDIR)/.tools/node_modules/
 demo: .venv-demo/ready
 	.venv-demo/bin/claimcheck demo
 
+# The tests mostly wait for servers, so they overlap well even on two cores.
 test: .venv/ready
-	.venv/bin/pytest $(ARGS)
+	.venv/bin/pytest -n 3 --dist loadfile -m "not slow" $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -32,11 +32,13 @@ def page_id(page):
     return str(page.relative_to(ROOT))
 
 
-def program_of(page):
+def program_of(page, excerpts):
     parts = []
     for part in PARTS.finditer(page.read_text()):
         if part["setup"]:
             parts.append(textwrap.dedent(part["setup"]))
+        elif part["how"] and not excerpts:
+            continue
         elif part["how"] == "from":
             assert part["code"] in (ROOT / part["path"]).read_text()
         elif part["how"]:
@@ -63,8 +65,12 @@ def environment_for(page, request):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if PARTS.search(p.read_text())], ids=page_id)
 def test_examples_run(page, request, tmp_path):
+    run_examples(page, request, tmp_path)
+
+
+def run_examples(page, request, tmp_path, excerpts=True):
     script = tmp_path / "page.py"
-    script.write_text(program_of(page))
+    script.write_text(program_of(page, excerpts))
     environment = environment_for(page, request)
     done = subprocess.run(
         [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True

@@ -19,6 +19,21 @@ const LEAVES = [
   (ticks) => typed("timedelta")(ticks.map((tick) => duration(BigInt(tick)))),
 ];
 
+// Each takes its children from the stack. UNSET only says which fields of a model were set.
+const lists = (lengths, take) => cut(take(1)[0], lengths);
+const BRANCHES = {
+  10: lists,
+  11: (lengths, take) => lists(lengths, take).map(TUPLE),
+  12: (lengths, take) => lists(lengths, take).map(SET),
+  13: (lengths, take) => lists(lengths, take).map(FROZENSET),
+  14: (lengths, take) => cut(zip(take(2)), lengths).map(mapping),
+  15: (names, take) => zip(take(names.length)).map((row) => Object.fromEntries(zip([names, row]))),
+  16: (width, take) => zip(take(width)).map(TUPLE),
+  17: (names, take) => zip(take(names.length)).map(TUPLE),
+  18: (choices, take) => merge(take(new Set(choices).size), choices),
+};
+const UNSET = 19;
+
 export function decodeItems(raw) {
   if (raw[0] !== 0x81) return decodeRows(raw);
   return unpack(raw).get("runs").flatMap(([, , run]) => decodeRun(run));
@@ -28,13 +43,8 @@ function decodeRun(run) {
   const stack = [];
   for (const [tag, stored] of unpack(run)) {
     const data = revive(stored);
-    if (tag < 10) stack.push(LEAVES[tag](data));
-    else if (tag < 14) stack.push(cut(stack.pop(), data).map([(list) => list, TUPLE, SET, FROZENSET][tag - 10]));
-    else if (tag === 14) stack.push(cut(zip(stack.splice(-2)), data).map(mapping));
-    else if (tag === 15) stack.push(zip(stack.splice(-data.length)).map((row) => Object.fromEntries(zip([data, row]))));
-    else if (tag < 18) stack.push(zip(stack.splice(-(data.length ?? data))).map(TUPLE));
-    else if (tag === 18) stack.push(merge(stack.splice(-new Set(data).size), data));
-    else if (tag !== 19) throw new Error("claimcheck: unknown column"); // 19 only says which fields were set
+    if (tag < LEAVES.length) stack.push(LEAVES[tag](data));
+    else if (tag !== UNSET) stack.push(BRANCHES[tag](data, (count) => stack.splice(-count)));
   }
   return stack[0];
 }

@@ -1,4 +1,4 @@
-// FIXTURES is the folder tests/fixtures/v1.
+// FIXTURES is the folder tests/fixtures.
 
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
@@ -7,10 +7,11 @@ import { test } from "node:test";
 import { batches, parseTicket } from "./reader.js";
 import { Typed } from "./values.js";
 
-const root = process.env.FIXTURES ?? "../../tests/fixtures/v1";
+const fixtures = process.env.FIXTURES ?? "../../tests/fixtures";
+const root = `${fixtures}/v1`;
 const keys = { sample: Buffer.from([...Array(32).keys()]) };
 const get = (key) => readFile(`${root}/store/${key}`);
-const saved = (name) => JSON.parse(readFileSync(`${root}/tickets/${name}.json`));
+const saved = (name, folder = root) => JSON.parse(readFileSync(`${folder}/tickets/${name}.json`));
 
 async function read(ticket, fetch = get, withKeys = ticket.encryption && keys) {
   const all = [];
@@ -49,6 +50,40 @@ for (const name of readdirSync(`${root}/tickets`).map((file) => file.replace(".j
     const { items, text, base64 } = expected[name];
     const wanted = items ?? (text ? Buffer.from(text) : Buffer.from(base64, "base64"));
     assert.deepEqual(await read(saved(name)), wanted);
+  });
+}
+
+const eight = (make) => [...Array(8).keys()].map(make);
+const decimal = (n) => (n % 2 ? new Typed("decimal", `${n}`) : null);
+const pairs = eight((n) => [`箱-${n}`, n]);
+const patches = eight((n) => ({ price: decimal(n), name: n % 2 ? "" : "a" }));
+const inColumns = {
+  columns: [
+    ...everyType.flatMap((value) => eight(() => value)),
+    ...eight(() => new Typed("time", { wall: "14:00:00", fold: 0, zone: null })),
+    ...eight((n) => ({ wall: `2027-07-01T12:0${n}:00`, fold: 0, zone: "Europe/Paris" })).map(
+      (value) => new Typed("zoned datetime", value),
+    ),
+    ...eight((n) => ({
+      id: new Typed("uuid", `00000000-0000-0000-0000-00000000000${n}`),
+      price: decimal(n),
+    })),
+    ...eight((n) => ({
+      day: new Typed("date", `2027-01-0${n + 1}`),
+      tags: Array((n + 1) % 3).fill(Buffer.from("a")),
+      more: { [n + 1]: [n + 1] },
+    })),
+    ...pairs,
+    ...patches,
+  ],
+  tuples: [...eight((n) => [n, new Typed("decimal", `${n}`)]), ...patches],
+  "encrypted-columns": [...patches, ...pairs],
+};
+
+for (const [name, items] of Object.entries(inColumns)) {
+  test(`reads ${name}`, async () => {
+    const fetch = (key) => readFile(`${fixtures}/columns/store/${key}`);
+    assert.deepEqual(await read(saved(name, `${fixtures}/columns`), fetch), items);
   });
 }
 

@@ -11,7 +11,7 @@ from claimcheck import ClaimCheck
 from tests.support.servers import NotInstalled
 
 ROOT = Path(__file__).parents[2]
-FIXTURES = ROOT / "tests/fixtures/v1"
+FIXTURES = ROOT / "tests/fixtures"
 PRINT_ITEMS = """
 import { readFileSync } from "node:fs";
 import { batches, parseTicket } from "./reader.js";
@@ -42,7 +42,9 @@ def node(tmp_path_factory):
 
 def test_it_reads_every_saved_payload(node):
     report = node("--test", "--test-reporter=tap", "reader.test.js", FIXTURES=str(FIXTURES))
-    saved = [path.stem for path in FIXTURES.glob("tickets/*.json")]
+    saved = [
+        path.stem for folder in ("v1", "columns") for path in FIXTURES.glob(f"{folder}/tickets/*")
+    ]
     assert saved
     assert [name for name in saved if f" - reads {name}\n" not in report] == []
 

@@ -1,4 +1,4 @@
-"""What format 1 stored stays readable, and its idempotency records stay valid."""
+"""What any release stored stays readable, and its idempotency records stay valid."""
 
 import shutil
 from datetime import datetime, timezone
@@ -8,7 +8,7 @@ import pytest
 
 from claimcheck import ClaimCheck, Encryption
 from claimcheck._format import layout as keys
-from tests.fixtures.samples import BODIES, HEADER, ITEMS, KEYS
+from tests.fixtures.samples import BODIES, COLUMN_ITEMS, COLUMNS, HEADER, ITEMS, KEYS, Pair, Patch
 from tests.support.values import fingerprint
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "v1"
@@ -44,6 +44,19 @@ def test_records(open_saved, name, monkeypatch):
     monkeypatch.setattr(keys, "now", lambda: datetime(2027, 1, 4, tzinfo=timezone.utc))
     cc, message = open_saved(name)
     assert cc.put(ITEMS[name], header=HEADER, idempotency_key=name) == cc.ticket(message)
+
+
+@pytest.mark.parametrize("name", COLUMN_ITEMS)
+def test_columns(name):
+    saved, encryption = SAVED.with_name("columns"), Encryption(KEYS) if "enc" in name else None
+    cc = ClaimCheck(saved / "store", encryption=encryption, lifecycle=False)
+    message = (saved / "tickets" / f"{name}.json").read_text()
+    as_data = {Patch: dict, Pair: tuple}
+    plain = [as_data.get(type(item), lambda same: same)(item) for item in COLUMN_ITEMS[name]]
+    assert fingerprint(list(cc.open(message))) == fingerprint(plain)
+    start = COLUMN_ITEMS[name].index(COLUMNS[-1][0])
+    patches = next(cc.open(message, Patch).batches(start=start))
+    assert [p.model_fields_set for p in patches] == [p.model_fields_set for p in COLUMNS[-1]]
 
 
 def test_the_recipe_for_cut_never_changes(open_saved, cc):

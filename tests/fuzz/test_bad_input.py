@@ -13,6 +13,7 @@ def test_generated_input_is_read_or_refused(target):
     assert 0 < outcomes["accepted"] < sum(outcomes.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXTREMES)
 def test_extreme_input_ends_quickly(name):
     [found] = confined.run("extreme", name)["outcomes"]

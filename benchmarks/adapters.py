@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from functools import cache
 
 from benchmarks import shapes
-from benchmarks.rig import table
+from benchmarks.report import table
 from claimcheck import ClaimCheck
 from claimcheck.adapters import aws_lambda, kafka, nats, rabbitmq, redis_streams, sns, sqs
 from tests.support import servers

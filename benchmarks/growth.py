@@ -63,15 +63,14 @@ def _draw(sizes, seconds, mib, path):
     )
     for axes, (title, series, digits) in zip(figure.subplots(1, 2), panels, strict=True):
         for name, values in series.items():
-            axes.plot(sizes, values, "o-", color=_COLOURS[name], label=name)
-            end = sizes[-1], values[-1]
-            axes.annotate(f"{values[-1]:{digits}}", end, (6, -3), textcoords="offset points")
+            label = f"{name}: {values[-1]:{digits}}"
+            axes.plot(sizes, values, "o-", color=_COLOURS[name], label=label)
         axes.set(
-            title=title, xlabel="pydantic models in the payload", xlim=(0, sizes[-1] * 1.13), ylim=0
+            title=title, xlabel="pydantic models in the payload", xlim=(0, sizes[-1] * 1.05), ylim=0
         )
         axes.set_xticks([0, sizes[-1] // 2, sizes[-1]])
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, reverse=True)
+        axes.legend(frameon=False, reverse=True, title=f"At {sizes[-1]:,}", alignment="left")
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "chart"}):
         figure.savefig(path, metadata={"Date": None})

@@ -17,7 +17,7 @@ from uuid import uuid4
 
 from django.db.transaction import atomic
 
-from benchmarks.rig import table
+from benchmarks.report import table
 from claimcheck import ClaimCheck, Ledger
 from tests.ledger import crashes, databases
 from tests.ledger.consumers import KINDS, Consumer, open_consumer

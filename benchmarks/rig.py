@@ -7,7 +7,6 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.report import table as table
 from benchmarks.slow_link import slow_link
 from tests.support import servers
 

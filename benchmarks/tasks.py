@@ -87,7 +87,7 @@ def compare(framework, url, store, folder, lists):
 
 
 def main(frameworks=("celery", "dramatiq")):
-    from benchmarks import rig, shapes
+    from benchmarks import report, shapes
 
     servers.isolate_environment()
     lists = {name: list(shapes.generate("flat", size)) for name, (size, _) in SIZES.items()}
@@ -105,7 +105,7 @@ def main(frameworks=("celery", "dramatiq")):
             for broker, url in {"Redis": redis, "RabbitMQ": rabbitmq}.items()
             for size, bare, ours, ratio in compare(framework, url, store, folder, lists)
         ]
-    rig.table(["Framework", "Broker", "Payload", "Bare, ms", "Adapter, ms", "Difference"], *rows)
+    report.table(["Framework", "Broker", "Payload", "Bare, ms", "Adapter, ms", "Difference"], *rows)
 
 
 if __name__ == "__main__":

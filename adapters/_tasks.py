@@ -137,6 +137,7 @@ class TaskPayloads:
         self.returns_payload = (
             returns_payload or result_type is not None or inspect.isgeneratorfunction(function)
         )
+        self._is_typed = item_type is not None
         self._result_type = result_type
         self._on_invalid = on_invalid
 
@@ -217,7 +218,10 @@ class TaskPayloads:
     def check(self, call: Call, read: bool) -> None:
         """Raise if a blob is not there or, with `read`, if an item cannot be read."""
         for payload in self._open(call, self._on_invalid and (lambda *_: None), False)[1]:
-            if read:
+            if read and hasattr(payload, "__arrow_c_stream__") and not self._is_typed:
+                for _ in payload.tables():  # not every table can be read as items
+                    pass
+            elif read:
                 for _ in payload.batches(1000):
                     pass
             else:
@@ -260,7 +264,8 @@ class TaskPayloads:
             if isinstance(value, Payload) and parameter.item_type is None:
                 payloads.append(value)
                 continue
-            if direct and not isinstance(value, str | bytes):
+            # A pickled frame, from a sender without the adapter, would iterate as its labels.
+            if (direct and not isinstance(value, str | bytes)) or hasattr(value, "columns"):
                 value = parameter.value(self.send(call, [parameter], lambda sent: sent))
             call = parameter.replaced(call, open_one(value, parameter.item_type))
         return call, payloads

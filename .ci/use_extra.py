@@ -23,7 +23,12 @@ def celery(broker="memory://"):
 
     app = Celery(broker=broker)
     app.connection().transport.driver_version()  # imports the broker's transport
-    assert payload_task(cc, app, "lines")(lambda lines: sum(lines))([1, 2]) == 3
+
+    @payload_task(cc, app, "lines")
+    def total(lines):
+        return sum(lines)
+
+    assert total([1, 2]) == 3
 
 
 def encryption():

@@ -62,6 +62,8 @@ def _parts(frame: Any) -> list[Any]:
 
 
 def _needs_comparing(part: Any) -> bool:
+    if isinstance(part, pd.Index) and getattr(part.dtype, "na_value", None) is pd.NA:
+        return True  # an index loses a nullable dtype
     return part.dtype == "object" and set(map(type, part.dropna().array)) not in _SAFE_ALONE
 
 
@@ -74,9 +76,9 @@ def _same_part(before: Any, after: Any, loose: bool) -> bool:
             and _same_part(kind.categories, back.categories, True)
             and kind.categories.equals(back.categories)
         )
-    if kind == "object":
-        return not (loose and _needs_comparing(before)) or _same(before.tolist(), after.tolist())
-    return bool(kind == back or str(kind) == str(back))
+    if loose and _needs_comparing(before):
+        return _same(before.tolist(), after.tolist())
+    return bool(kind in ("object", back) or str(kind) == str(back))
 
 
 def _same(before: Any, after: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from .._format.ticket import TABLE_CODEC, Ticket
@@ -17,8 +18,11 @@ _ARROW = Reading(None, None, False, tables=True)
 
 
 class StoredTable(Stored):
-    schema: Any = None
-    """Known once any blob has been read."""
+    def __init__(self, context: Context, ticket: Ticket) -> None:
+        super().__init__(context, ticket)
+        self.schema: Any = None
+        """Known once any blob has been read."""
+        self._begun: list[tuple[Out[Run], Stream[Run]]] = []
 
     def _decode(self, raw: bytes, place: Place, last: Place, reading: Reading) -> Stream[Run]:
         with needs_extra("arrow", "pyarrow"):
@@ -36,10 +40,23 @@ class StoredTable(Stored):
             yield from self._typed(runs, place, last, reading)
 
     def load_schema(self) -> Steps[Any]:
+        """Begins a reading, which the next reader of all batches takes over."""
         if self.schema is None:
-            first = (yield from self.places())[:1]
-            yield from steps.collect(self.runs(first, _ARROW))
+            runs = super().read(_ARROW)
+            while not isinstance(step := next(runs), Out):
+                yield step
+            self._begun.append((step, runs))
         return self.schema
+
+    def read(self, reading: Reading) -> Stream[Run]:
+        begun = None
+        with suppress(IndexError):
+            begun = self._begun.pop() if reading == _ARROW else None
+        first, runs = begun or (None, super().read(reading))
+        with closing(runs):
+            yield first
+            del begun, first
+            yield from runs
 
 
 class TablePayload(Payload[T]):
@@ -48,7 +65,7 @@ class TablePayload(Payload[T]):
     _contents: StoredTable
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """A new lazy stream of all rows. Fetches the first blob, for the schema."""
+        """A new lazy stream of all rows. Waits for the first blob, which has the schema."""
         return self._reader().__arrow_c_stream__(requested_schema)
 
     def _tables(self, only: frozenset[Place] | None = None) -> Stream[Any]:

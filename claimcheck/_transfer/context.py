@@ -24,6 +24,7 @@ from ..stores._base import Store, request_deadline
 T = TypeVar("T")
 _ITEM_BYTES_IN_FLIGHT = 16 * MIB
 _BODY_BYTES_IN_FLIGHT = 81 * MIB  # ten blobs, with their frames
+_TABLE_BYTES_IN_FLIGHT = 40 * MIB  # ten batches, before compression
 _ATTEMPTS = 5
 _BYTES_PER_TIMEOUT = 4 * MIB
 _frozen: ContextVar[float] = ContextVar("frozen")
@@ -95,6 +96,8 @@ class Context:
 
 def bytes_in_flight(kind: str) -> int:
     """Items wait for the codec; a body only for the link, which takes many connections to fill."""
+    if kind == "table":
+        return _TABLE_BYTES_IN_FLIGHT
     return _ITEM_BYTES_IN_FLIGHT if kind == "items" else _BODY_BYTES_IN_FLIGHT
 
 

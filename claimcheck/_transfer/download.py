@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from .._format import blobs, layout
 from .._format.encryption import cipher_for
-from .._format.ticket import Blob, Ticket
+from .._format.ticket import TABLE_CODEC, Blob, Ticket
 from .._runtime.pool import Lane, Task
 from .._runtime.steps import Out, Steps, Stream, collect, result_of
 from .._telemetry import Operation, failures
@@ -142,12 +142,19 @@ def read(
     with Operation("read", ticket.trace) as operation:
         operation.ticket = ticket
         cipher = cipher_for(context.encryption, ticket)
+        # Decompressing is most of the work of reading a table, so the pool does that too.
+        early = ticket.codec == TABLE_CODEC and ticket.data is None
+
+        def fetch(lane: Lane, blob: Blob) -> bytes:
+            stored = _download(context, ticket, lane, blob)
+            with naming(label_of(ticket, blob.name)):
+                return blobs.unpack(blob, stored, cipher) if early else stored
 
         def unpack(blob: Blob, stored: bytes) -> Stream[T]:
             with naming(label_of(ticket, blob.name)):
                 if ticket.data is not None and (how := blobs.mismatch(blob, stored)):
                     raise blobs.corrupt(how)
-                yield from use(blob, blobs.unpack(blob, stored, cipher))
+                yield from use(blob, stored if early else blobs.unpack(blob, stored, cipher))
             operation.items += blob.count
             operation.raw_bytes += blob.raw_bytes
 
@@ -155,10 +162,8 @@ def read(
             for blob in wanted:
                 yield from unpack(blob, ticket.data)
         else:
-            jobs = ((blob, blob.stored_bytes) for blob in wanted)
-            yield from in_order(
-                context, jobs, partial(_download, context, ticket), unpack, ticket.kind
-            )
+            jobs = ((blob, blob.raw_bytes if early else blob.stored_bytes) for blob in wanted)
+            yield from in_order(context, jobs, fetch, unpack, "table" if early else ticket.kind)
 
 
 def verify(context: Context, ticket: Ticket) -> Steps[None]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from .._format import blobs, layout
 from .._format.batching import Batch
-from .._format.ticket import VERSION, Blob, Ticket, check_totals, copy_header
+from .._format.ticket import TABLE_CODEC, VERSION, Blob, Ticket, check_totals, copy_header
 from .._limits import MIB
 from .._runtime.steps import Steps, result_of
 from .._telemetry import Operation
@@ -99,7 +99,9 @@ class _Writer:
         budget: int,
         tally: Operation,
     ) -> None:
-        self.upload = Upload(context, context.ttl, source.kind)
+        self.upload = Upload(
+            context, context.ttl, "table" if source.codec == TABLE_CODEC else source.kind
+        )
         self._context = context
         self._source = source
         self._header = header

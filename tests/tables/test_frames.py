@@ -57,6 +57,13 @@ def test_a_pandas_frame_comes_back_equal(cc, name):
     pd.testing.assert_frame_equal(back, FRAMES[name], check_freq=False)
 
 
+def test_a_nullable_index_keeps_its_values_or_is_refused(cc):
+    frame = FRAME[["n", "maybe"]].groupby("maybe").sum()
+    assert list(pa.table(cc.open(cc.put(frame))).to_pandas().index) == [3, 2**60 + 1]
+    with pytest.raises(InvalidItem, match="index"):
+        cc.put(FRAME.set_index("maybe"))
+
+
 def test_a_page_keeps_its_labels_its_categories_and_a_column_of_nulls(cc):
     pages = cc.pages(cc.put(FRAME[1:]))
     for page, start in zip(pages, (1, 11, 21), strict=True):
@@ -196,7 +203,8 @@ def test_reading_only_the_schema_is_not_beginning_to_read(cc, store):
     for _ in range(3):
         assert pa.RecordBatchReader.from_stream(payload).schema.names == ["n"]
     assert not payload.unfinished
-    assert len(store.called("get")) == 1
+    assert in_duckdb(payload) == [(300,)]
+    assert len(store.called("get")) == 3
 
 
 def in_duckdb(payload):

@@ -127,7 +127,7 @@ def test_a_stream_is_never_held_whole(store):
 
     stream = pa.RecordBatchReader.from_batches(pa.schema({"n": pa.int64()}), chunks())
     assert ClaimCheck(store).put(stream).raw_bytes > 240e6
-    assert max(held) < 60e6
+    assert max(held) < 80e6
 
 
 def test_dictionaries_that_do_not_fit_together_go_in_separate_batches(store):

@@ -32,11 +32,9 @@ def words(*values):
 
 
 def shared_views():
-    one = pa.array(["x" * 100_000], pa.string_view())
-    views = pa.py_buffer(one.buffers()[1].to_pybytes() * 3)
-    return pa.record_batch(
-        {"x": pa.Array.from_buffers(one.type, 3, [None, views, one.buffers()[2]])}
-    )
+    column = pa.array(["x" * 100_000, "y", "z"], pa.string_view())
+    views = column.buffers()[1].to_pybytes()[:48]
+    return stream_of(pa.record_batch({"x": column})).replace(views, views[:16] * 3)
 
 
 WRONG = {
@@ -50,7 +48,7 @@ WRONG = {
     "more after the end": RAW + RAW,
     "no UTF-8": RAW.replace(b"three", b"thre\xff"),
     "a name that is no UTF-8": RAW.replace(b"text", b"tex\xff"),
-    "views that share their bytes": stream_of(shared_views()),
+    "views that share their bytes": shared_views(),
 }
 
 

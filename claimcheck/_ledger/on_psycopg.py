@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .._runtime.steps import Steps
 from .database import Database, Rows, T, Values, ended_early, percent_style, resolved
+
+_has_own_server: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+"""Behind PgBouncer, the next transaction's server may not have a prepared statement."""
 
 
 class Psycopg(Database):
@@ -44,6 +48,10 @@ class Psycopg(Database):
     def read(self, sql: str, values: Values) -> Steps[Rows]:
         connection = self.connection
         if connection.autocommit or self.in_transaction():
+            if connection not in _has_own_server:  # a pooler reports a process id of its own
+                _has_own_server[connection] = False
+                [[pid]] = yield from self.read("SELECT pg_backend_pid()", {})
+                _has_own_server[connection] = pid == connection.info.backend_pid
             yield from self.write(sql, values)
             return list((yield from resolved(self._cursors[sql].fetchall())))
         try:
@@ -60,7 +68,6 @@ class Psycopg(Database):
             self.connection.autocommit = value
 
     def write(self, sql: str, values: Values) -> Steps[int]:
-        # Behind PgBouncer, the next transaction's server may not have a prepared statement.
-        cursor = self._cursors[sql]
-        yield from resolved(cursor.execute(percent_style(sql), values, prepare=False))
+        cursor, prepare = self._cursors[sql], None if _has_own_server[self.connection] else False
+        yield from resolved(cursor.execute(percent_style(sql), values, prepare=prepare))
         return int(cursor.rowcount)

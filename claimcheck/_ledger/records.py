@@ -1,10 +1,10 @@
 """One consumer's records: all of the ledger's logic, as steps that run sync or async.
 
 Invariants:
-- Work runs between a claim and its confirmation, in one transaction. The claim is the batch's row
-  with a negative `item_count` (or a negative `completed`), and its key makes rivals wait. Only a
-  confirmed row counts. A claim that others can see was committed by the work itself, with an
-  unknown part of its writes, so that work is neither skipped nor repeated: it is refused.
+- Work runs after its claim, a row whose key makes rivals wait, and under a guard that is gone if
+  the work ends the transaction. On PostgreSQL the guard also makes a commit fail. Elsewhere a
+  claim is negative until confirmed. One that others can see was committed by the work itself, with
+  an unknown part of its writes, so that work is neither skipped nor repeated: it is refused.
 - A claim holds a shared lock on its payload's row, and a prune an exclusive one. So pages run side
   by side, and no record is dropped between a rival's claim and ours.
 - A pruned payload stays known: by a tombstone (its row, with a negative `batch_count`), or by the
@@ -31,7 +31,10 @@ from .sql import PRUNED_AT_ONCE, statements
 
 Work = Callable[[], Steps[None]]
 
-_ENDED = re.compile(r"no such savepoint|SAVEPOINT \w+ does not exist|is aborted|'atomic' block")
+_ENDED = re.compile(
+    r"""savepoint: claimcheck|claimcheck"? does not exist|the ledger forbids"""
+    r"|current transaction is aborted|'atomic' block"
+)
 _END_OF_TIME = 1 << 62
 _MYSQL_DEADLOCK = 1213
 _MOST_DEADLOCKS = 10
@@ -91,7 +94,7 @@ class Records:
                     return State(True, _recorded(rows, this), _is_done(completed, this))
                 yield from self._write(self._sql.extend, this)
             elif rows:  # an idempotency key has brought a pruned id back, as a new payload
-                yield from self._write(self._sql.drop_tombstone, this)
+                yield from self._write(self._sql.revive, this)
             elif this["batch_count"] == 1:
                 return State(False, set(), False)
             elif (yield from self._transaction(lambda: self._register(this))):
@@ -188,10 +191,13 @@ class Records:
         return found
 
     def _register(self, this: Values) -> Steps[bool]:
-        is_new = bool((yield from self._db.write(self._sql.register, this)))
-        if is_new and (yield from self._db.read(self._sql.is_pruned_by_now, this)):
-            raise _pruned(this)
-        return is_new
+        if not (yield from self._db.write(self._sql.register, this)):
+            return False
+        for (is_pruned,) in (yield from self._db.read(self._sql.is_pruned_by_now, this)):
+            if is_pruned:
+                raise _pruned(this)
+            yield from self._db.write(self._sql.touch_mark, this)
+        return True
 
     def _recorded_among(self, this: Values, first: int, end: int) -> Steps[set[int]]:
         rows = yield from self._db.read(self._sql.state, {**this, "first": first, "end": end})
@@ -203,20 +209,17 @@ class Records:
     def _once(self, claim: str, work: Work, confirm: str, values: Values) -> Steps[bool]:
         if not (yield from self._db.write(claim, values)):
             return False
-        if savepoint := self._sql.savepoint:
-            yield from self._db.write(savepoint, {})
+        yield from self._db.write(self._sql.guard, {})
         self._works_begun += 1
-        yield from work()
         try:
-            if savepoint:
-                yield from self._db.write(f"RELEASE {savepoint}", {})
-            confirmed = yield from self._db.write(confirm, values)
+            yield from work()
+            yield from self._db.write(self._sql.release, {})
         except Exception as error:
             if _ENDED.search(str(error.__cause__ or error)):
                 raise ended_early() from error
             raise
-        if not confirmed:
-            raise ended_early()
+        if self._sql.confirms:
+            yield from self._db.write(confirm, values)
         return True
 
     def _write(self, statement: str, values: Values) -> Steps[int]:

@@ -91,32 +91,36 @@ class Statements:
             UPDATE claimcheck_payloads
             SET created = {greatest}(created, :created), expires = {greatest}(expires, :expires)
             WHERE {_THIS} AND {_SAME_CUT}"""
-        self.drop_tombstone = f"""
-            DELETE FROM claimcheck_payloads
+        self.revive = f"""
+            UPDATE claimcheck_payloads
+            SET batch_count = :batch_count, cut = :cut, created = :created, expires = :expires
             WHERE {_THIS} AND batch_count < 0 AND created < :created"""
         self.is_pruned = """
             SELECT 1 FROM claimcheck_pruned WHERE consumer = :consumer AND created >= :created"""
-        # Above READ COMMITTED, this insert fails if the mark has moved since the snapshot.
-        fresh = """WITH fresh AS (
-            INSERT INTO claimcheck_pruned VALUES (:consumer, 0) ON CONFLICT DO NOTHING)"""
-        self.is_pruned_by_now = pick(fresh, "", "") + self.is_pruned
+        # A 0 says that the snapshot may be older than the mark. If it is, `touch_mark` fails.
+        stale = " UNION SELECT 0 WHERE current_setting('transaction_isolation') <> 'read committed'"
+        self.is_pruned_by_now = self.is_pruned + pick(stale, "", "")
+        self.touch_mark = f"INSERT INTO claimcheck_pruned VALUES (:consumer, 0) {unless_there}"
 
-        # A claim matches only in its own transaction: by its id, or else thanks to a savepoint.
-        claim = pick("-txid_current()", "-1", "-1")
-        self.savepoint = pick("", "SAVEPOINT claimcheck", "SAVEPOINT claimcheck")
+        # A commit first runs the query of any cursor WITH HOLD, so this one makes it fail.
+        no_commit = "CURSOR WITH HOLD FOR SELECT current_setting('the ledger forbids a commit')"
+        savepoint = "SAVEPOINT claimcheck"
+        self.guard = pick(f"DECLARE claimcheck {no_commit}", savepoint, savepoint)
+        self.release = pick("CLOSE claimcheck", f"RELEASE {savepoint}", f"RELEASE {savepoint}")
+        self.confirms = dialect != "postgresql"
+        count, now = ("-1", "-1") if self.confirms else (":item_count", ":now")
         self.claim_batch = f"""
             {insert} INTO claimcheck_batches (consumer, payload_id, batch, first_item, item_count)
-            SELECT consumer, payload_id, :batch, :first_item, {claim} FROM claimcheck_payloads
+            SELECT consumer, payload_id, :batch, :first_item, {count} FROM claimcheck_payloads
             WHERE {_THIS} AND {_SAME_CUT} {pick("FOR KEY SHARE", "", "LOCK IN SHARE MODE")}
             {unless_there}"""
         self.confirm_batch = f"""
             UPDATE claimcheck_batches SET item_count = :item_count
-            WHERE {_THIS} AND batch = :batch AND item_count = {claim}"""
+            WHERE {_THIS} AND batch = :batch"""
         self.claim_completion = f"""
-            UPDATE claimcheck_payloads SET completed = {claim}
+            UPDATE claimcheck_payloads SET completed = {now}
             WHERE {_THIS} AND {_SAME_CUT} AND completed IS NULL"""
-        self.confirm_completion = f"""
-            UPDATE claimcheck_payloads SET completed = :now WHERE {_THIS} AND completed = {claim}"""
+        self.confirm_completion = f"UPDATE claimcheck_payloads SET completed = :now WHERE {_THIS}"
 
         self.newest_old = f"SELECT max(created) FROM claimcheck_payloads WHERE {_OLD}"
         upsert = "ON CONFLICT (consumer) DO UPDATE SET"

@@ -10,9 +10,7 @@ import pytest
 import sqlalchemy
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, scoped_session, sessionmaker
 
-from claimcheck import (
-    Ledger,
-)
+from claimcheck import Ledger
 from tests.ledger.consumers import open_consumer
 from tests.ledger.databases import connect, insert_lines, lines_in, query, spelled_for, with_tables
 from tests.support.servers import running
@@ -90,6 +88,33 @@ def test_psycopg_works_behind_pgbouncer(cc, kind, postgres_url):
         for start in 0, 100:  # psycopg prepares a statement after five uses
             open_consumer(url, kind, stack).process(cc.open(cc.put(range(start, start + 100))))
         assert lines_in(url) == list(range(200))
+
+
+@only("kind", ["postgres-driver"])
+def test_statements_are_prepared_where_no_pooler_is_in_between(cc, consumer):
+    consumer.process(cc.open(cc.put(range(100))))
+    prepared = consumer.execute("SELECT statement FROM pg_prepared_statements").fetchall()
+    assert any("INTO claimcheck_batches" in statement for (statement,) in prepared)
+
+
+@only("kind", ["postgres-driver"])
+def test_a_worker_needs_no_grant_to_change_or_delete_a_record(cc, new_consumer, url, sent):
+    owner, worker, role = new_consumer(), new_consumer(), f"test_{uuid.uuid4().hex}"
+    first, later = (sent(d, [30], idempotency_key="k", store="memory://") for d in (100, 1))
+    owner.ledger.process(cc.open(first), len)
+    assert owner.ledger.prune() == 1
+    query(
+        url,
+        f"""CREATE ROLE {role}; GRANT USAGE ON SCHEMA {url.rpartition("%3D")[2]} TO {role};
+        GRANT SELECT, INSERT, UPDATE ON claimcheck_payloads TO {role};
+        GRANT SELECT, INSERT ON claimcheck_batches, lines, completions TO {role};
+        GRANT SELECT ON claimcheck_pruned TO {role}""",
+    )
+    worker.execute(f"SET ROLE {role}")
+    worker.end()
+    for ticket in [*cc.pages(cc.put(range(25))), cc.put(range(25, 30)), later] * 2:
+        worker.process(cc.open(ticket))
+    assert lines_in(url) == list(range(31))
 
 
 def test_importing_the_ledger_imports_no_driver():

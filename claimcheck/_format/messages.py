@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -78,6 +79,14 @@ def json_of(message: Mapping[str, Any]) -> bytes:
         raise InvalidTicket("the dict is not plain JSON; pass the message as it arrived") from None
 
 
+def detail_of(data: bytes) -> bytes | None:
+    """The content of an EventBridge event; None for any other message."""
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        if (members := _members(data)).detail_type:
+            return bytes(members.detail)
+    return None
+
+
 def message_kind(message: str | bytes) -> Literal["ticket", "pointer", "envelope", "plain"]:
     """What a message looks like from outside, whether or not it is valid. Parses nothing.
 
@@ -125,8 +134,8 @@ def _classify(message: str | bytes, limits: Limits, envelopes: int) -> Ticket | 
             ) from None
         if members.claimcheck:
             raise
-    if members.detail_type and members.detail:
-        content: str | bytes = bytes(members.detail)
+    if detail := detail_of(data):
+        content: str | bytes = detail
     elif bytes(members.Type) == b'"Notification"' and bytes(members.Message)[:1] == b'"':
         try:
             content = msgspec.json.decode(members.Message, type=str)

@@ -18,8 +18,9 @@ from typing import Any, NamedTuple, TypeVar
 from .._codec.runs import Invalid
 from .._format.encryption import admit
 from .._format.json_depth import nests_deeper
-from .._format.messages import Message, Plain, classify, json_of, message_kind
+from .._format.messages import Message, Plain, classify, detail_of, json_of, message_kind
 from .._format.ticket import Ticket, message_bytes
+from .._runtime.iterators import GROUP, query_of, sources_of
 from .._runtime.steps import Out, Steps, Stream
 from .._transfer.context import Context
 from ..errors import InvalidItem, InvalidTicket
@@ -61,14 +62,19 @@ class Listed(Contents):
 class Unread(Contents):
     def __init__(self, source: Any) -> None:
         self._sources = [source]
+        self._is_table = isinstance(source, Sized)
+        self._queries = [(x, query) for x in sources_of(source) if (query := query_of(x))]
 
     def take(self) -> Any:
+        queries, self._queries = self._queries, []
+        if any(query_of(cursor) is not query for cursor, query in queries):
+            self._sources.clear()
         try:
-            return self._sources.pop()
+            return self._sources[0] if self._is_table else self._sources.pop()
         except IndexError:
             raise InvalidItem(
-                "the field's generator has already been read, and can be read only once;"
-                " make a new one, or pass a list"
+                "the field's generator can be read only once, and has been, or its cursor has run"
+                " another query since; make a new one for each field, or pass a list"
             ) from None
 
     def places(self) -> Steps[list[Place]]:
@@ -79,8 +85,8 @@ class Unread(Contents):
 
     def runs(self, wanted: Sequence[Place], reading: Reading) -> Stream[Run]:
         source = self.take()
-        if not isinstance(source, Iterable):
-            raise TypeError("the field holds an async iterable, which only adumps() can read")
+        if self._is_table or not isinstance(source, Iterable):
+            raise TypeError("only dumps() reads a field's table, and adumps() an async iterable")
         for index, item in enumerate(source):
             for run in reading.typed([[item]], index) if index >= reading.start else ():
                 if isinstance(run, Invalid):
@@ -152,6 +158,8 @@ def schema_for(item_type: Any, handler: Any) -> Any:
 
     def from_python(value: Any, validate_list: Callable[[Any], list[Any]]) -> Payload[Any]:
         if isinstance(value, Payload) and value.ticket is None and type(value) is not _Generator:
+            value = list(value)
+        if isinstance(value, Iterator) and GROUP in map(type, sources_of(value)):
             value = list(value)
         if isinstance(value, Payload | dict) or _is_lazy(value):
             return from_other(value)
@@ -232,7 +240,7 @@ def _payloads_in(value: Any) -> Iterator[Payload[Any]]:
 def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid | None) -> Any:
     if not hasattr(model, "__pydantic_validator__"):
         raise TypeError("loads takes the class of a pydantic model; use open() for a list")
-    data, limits = _json_in(context, message), context.limits
+    data, limits = _json_in(context, message, model), context.limits
     if nests_deeper(data, limits.max_depth):
         raise limits.exceeded("max_depth", "the nesting of the message")
     loading = _Loading(context, on_invalid, [])
@@ -259,12 +267,14 @@ def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid 
     return loaded
 
 
-def _json_in(context: Context, message: Message) -> bytes:
-    if not isinstance(message, Ticket):
-        text = json_of(message) if isinstance(message, Mapping) else message
-        data = message_bytes(text, context.limits)
-        if message_kind(data) != "envelope" and not _TICKET.match(data):
-            return data
-        if isinstance(found := classify(data, context.limits), Plain):
-            return message_bytes(found.body, context.limits)
-    raise InvalidTicket("the message is a ticket or a pointer, not a model; read it with open()")
+def _json_in(context: Context, message: Message, model: Any) -> bytes:
+    text = str(message) if isinstance(message, Ticket) else message
+    data = message_bytes(json_of(text) if isinstance(text, Mapping) else text, context.limits)
+    if b'"detail-type"' in data and "detail" not in model.__pydantic_fields__:
+        data = detail_of(data) or data
+    if b'"Notification"' in data and message_kind(data) == "envelope":
+        found = classify(data, context.limits)
+        data = message_bytes(found.body if isinstance(found, Plain) else str(found), context.limits)
+    if _TICKET.match(data) and not getattr(model, "__pydantic_root_model__", False):
+        raise InvalidTicket("the message is a ticket, not a model; read it with open()")
+    return data

@@ -70,10 +70,12 @@ def renew(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
 def _copy(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
     context = upload.context
     upload.may_sweep = False  # that could take the source, or the next dead letter to be renewed
-    if ticket.folder is None:
-        return require_fit(replace(ticket, expires=upload.expires), budget)
+    if ticket.folder is None and fits(renewed := replace(ticket, expires=upload.expires), budget):
+        return renewed
 
     def copy(name: str, target: str) -> Receipt:
+        if ticket.data is not None:
+            return context.store.put(target, ticket.data)
         with naming(download.label_of(ticket, name)), download.explaining_loss(context, ticket):
             return context.store.copy(f"{ticket.folder}/{name}", target)
 
@@ -81,7 +83,8 @@ def _copy(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
         yield from upload.write(name, partial(copy, name), 0)
     yield from upload.finish()
     moved = replace(ticket, expires=upload.expires, store=context.store.url, folder=upload.folder)
-    if ticket.index or fits(moved, budget):
+    moved = replace(moved, data=None)
+    if ticket.index or not ticket.blobs or fits(moved, budget):
         return require_fit(moved, budget)
     return (yield from upload.listed(moved, ticket.blobs, budget))
 

@@ -4,7 +4,7 @@ After a failure, whatever the call drew from is in one of these states:
 - It can seek, and stands where the call found it.
 - It is an iterator or a stream, and is refused from then on. A generator is closed as well.
 - It can start over unseen, as a cursor does when its query runs again. It is accepted only if its
-  first items show that it has.
+  driver or its first items show that it has.
 
 Objects are remembered by identity, and never by an `id()` that another object could inherit.
 A new wrapper around a drawn iterator cannot be seen.
@@ -13,15 +13,17 @@ A new wrapper around a drawn iterator cannot be seen.
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 import threading
 import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
+from .._runtime.iterators import query_of
 from .._runtime.steps import Steps
 from ..errors import InvalidItem
 
@@ -35,6 +37,7 @@ class _Drawn:
     first: list[int] = field(default_factory=list)
     """Fingerprints of the first items."""
     ended: bool = False
+    query: object = None
 
 
 _weakly: dict[int, tuple[weakref.ref[Any], _Drawn]] = {}
@@ -65,7 +68,7 @@ def _fingerprint(item: Any) -> int:
     with suppress(Exception):
         if repr(item) == object.__repr__(item):  # it shows only an address
             item = tuple(item) if isinstance(item, Iterable) else vars(item)
-        return hash(repr(item))
+        return hash(re.sub(r" at 0x\w+", "", repr(item)))
     return 0
 
 
@@ -79,6 +82,18 @@ def _position(source: Any) -> int | None:
 
 def _has(source: Any, *names: str) -> bool:
     return any(hasattr(source, name) for name in names)
+
+
+def _may_drain(sized: Any) -> bool:
+    """A progress bar has a length, yet draws from the iterator that it holds."""
+    held = () if _has(type(sized), "__getitem__") else getattr(sized, "__dict__", {}).values()
+    return _has(type(sized), *_STREAM_METHODS) or any(isinstance(x, Iterator) for x in held)
+
+
+def _ran_again(cursor: Any, before: object) -> bool:
+    """On a server-side cursor, a fetch may look like a new query, but moves `rownumber`."""
+    query = query_of(cursor)
+    return query is not None and query is not before and not getattr(cursor, "rownumber", 0)
 
 
 class Draw:
@@ -95,9 +110,11 @@ class Draw:
         self._earlier: _Drawn | None = None
         if type(source) is list or _has(source, "__pydantic_fields_set__"):
             return
-        if isinstance(source, Sized) and not _has(type(source), *_STREAM_METHODS):
+        if isinstance(source, Sized) and not _may_drain(source):
             return
         self._drawn, self._earlier, self.start = _Drawn(), _recall(source), _position(source)
+        if self._earlier and _ran_again(source, self._earlier.query):
+            self._forget()
         if _has(source, *_STREAM_METHODS, "__arrow_c_stream__") and not _has(source, "execute"):
             if self._earlier is not None and self.start != 0:
                 raise self._refusal()
@@ -147,10 +164,10 @@ class Draw:
             restarted = bool(before) and drawn.first[: len(before)] == before and not repeats
         if not restarted:
             raise self._refusal()
-        self._earlier = None
         self._forget()
 
     def _forget(self) -> None:
+        self._earlier = None
         _weakly.pop(id(self.source), None)
         _held.pop(id(self.source), None)
 
@@ -164,8 +181,8 @@ class Draw:
             with self.reading, suppress(OSError, ValueError):
                 source.seek(self.start)
                 return self._forget()
-        if self.items is source or drawn.first:
-            _remember(source, self._earlier or drawn)
+        if self.items is source or drawn.first or self._earlier:
+            _remember(source, replace(self._earlier or drawn, query=query_of(source)))
         if inspect.isgenerator(source):
             with suppress(Exception):  # the first failure is the one to report
                 source.close()

@@ -13,6 +13,7 @@ from .._reading.payload import Payload
 from .._runtime.steps import Steps
 from .._transfer.context import Context
 from .._transfer.upload import Upload
+from .._upkeep.payloads import renew
 from ..errors import ClaimCheckError, TooLarge, naming
 from .draw import Draw
 from .put import put
@@ -83,21 +84,27 @@ def dumps(
     room = budget - len("".join([*pieces, *texts.values()]).encode())
     # Short lists go first, so that they are the ones to stay inside the message.
     new = sorted(set(range(len(fields))) - set(tickets), key=lambda n: (fields[n].length, n))
+    reserve = _STORED_TICKET_BYTES + len(context.store.url) + _SEAL_BYTES * bool(context.encryption)
+    for number in sorted(texts, key=lambda n: -len(texts[n])):
+        if room < reserve * len(new) and len(texts[number]) > 2 * reserve:
+            room += len(texts[number])  # a long ticket's data moves to the store, under its id
+            new.append(number)
     if room < len(new):
         raise _no_room(budget, len(fields))
-    reserve = _STORED_TICKET_BYTES + len(context.store.url) + _SEAL_BYTES * bool(context.encryption)
     uploads: list[Upload] = []
     try:
         for done, number in enumerate(new):
-            field, later = fields[number], len(new) - done - 1
+            later = len(new) - done - 1
             share = max(room - later * reserve, room // (later + 1))
-            own_key = key and f"{key}/{number}"
             try:
-                items, item_type = field.take()
-                draws.append(draw := Draw(items, awaits))
-                tickets[number] = yield from put(
-                    context, draw, awaits, share, None, item_type, own_key, uploads
-                )
+                if number not in tickets:
+                    items, item_type = fields[number].take()
+                    draws.append(draw := Draw(items, awaits))
+                    options = None, item_type, key and f"{key}/{number}", uploads
+                    tickets[number] = yield from put(context, draw, awaits, share, *options)
+                elif len(texts[number]) > share:
+                    uploads.append(upload := Upload(context, context.ttl))
+                    tickets[number] = yield from renew(upload, tickets[number], share)
             except ClaimCheckError as error:
                 if isinstance(error, TooLarge) and share < reserve:
                     raise _no_room(budget, len(fields)) from error
@@ -108,16 +115,11 @@ def dumps(
     except BaseException as error:
         for draw in draws:
             draw.fail()
-        yield from _undo(uploads, error)
+        # Every deletion starts before any is waited for, since the wait may be interrupted.
+        yield from [step for upload in uploads for step in upload.undo(error)]
         raise
     text = "".join(piece + texts.get(number, "") for number, piece in enumerate(pieces))
     return text, tuple(tickets[number] for number in range(len(fields)))
-
-
-def _undo(uploads: list[Upload], cause: BaseException) -> Steps[None]:
-    """Starts every deletion before it waits for any, since the wait may be interrupted."""
-    waits = [step for upload in uploads for step in upload.undo(cause)]
-    yield from waits
 
 
 def _no_room(budget: int, lists: int) -> TooLarge:

@@ -1,14 +1,16 @@
 import asyncio
 import json
+import os
 import sqlite3
 import subprocess
 import sys
 from decimal import Decimal
+from itertools import groupby
 from typing import Generic, TypeVar
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError, model_validator
 
 from claimcheck import (
     ClaimCheck,
@@ -237,6 +239,84 @@ def test_a_cursor_that_a_failed_dumps_has_read_is_refused_in_a_new_model(cc, sto
         cc.dumps(Two(rows=cursor, more=iter(range(3000))))
     with pytest.raises(InvalidItem, match="make a new one"):
         cc.dumps(Two(rows=cursor, more=[]))
+
+
+WRAPPERS = {
+    "bare": lambda rows: rows,
+    "expression": lambda rows: (row for row in rows),
+    "nested": lambda rows: map(tuple, filter(None, (row for row in rows))),
+}
+
+
+class Rows(BaseModel):
+    rows: Payload[tuple[int]] = []
+
+
+@pytest.mark.parametrize("wrapper", [*WRAPPERS.values(), lambda rows: (yield from rows)])
+def test_the_groups_of_groupby_arrive_whole(cc, wrapper):
+    groups = groupby(zip(range(6)), lambda row: row[0] // 3)
+    models = [Rows(rows=wrapper(group)) for _, group in groups]
+    got = [list(cc.loads(cc.dumps(model), Rows).rows) for model in models]
+    assert got == [[(0,), (1,), (2,)], [(3,), (4,), (5,)]]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_cursor_that_has_run_another_query_is_refused(cc, wrapper):
+    cursor = sqlite3.connect(":memory:").cursor()
+    first, last = [Rows(rows=WRAPPERS[wrapper](cursor.execute("select ?", [n]))) for n in (1, 2)]
+    for _ in range(2):
+        with pytest.raises(InvalidItem, match="another query"):
+            cc.dumps(first)
+    assert list(cc.loads(cc.dumps(last), Rows).rows) == [(2,)]
+
+
+def test_generators_may_each_run_their_query_on_one_cursor(cc):
+    def rows(cursor, n):
+        yield from cursor.execute("select ?", [n])
+
+    cursor = sqlite3.connect(":memory:").execute("select 0")
+    for n, model in enumerate([Rows(rows=rows(cursor, n)) for n in range(3)]):
+        assert list(cc.loads(cc.dumps(model), Rows).rows) == [(n,)]
+
+
+def test_a_frame_can_be_dumped_again_and_never_as_the_names_of_its_columns(cc):
+    import pandas as pd
+
+    class Report(BaseModel):
+        rows: Payload
+
+    report = Report(rows=pd.DataFrame({"a": [1, 2]}))
+    with pytest.raises(ValueError, match="only dumps"):
+        report.model_dump_json()
+    for _ in range(2):
+        assert list(cc.loads(cc.dumps(report), Report).rows) == [{"a": 1}, {"a": 2}]
+
+
+@pytest.mark.parametrize("encryption", [None, KEYS])
+@pytest.mark.parametrize("inline", [True, False])
+def test_a_ticket_that_filled_its_own_message_is_forwarded_under_its_id(store, encryption, inline):
+    cc = ClaimCheck(store, batch_size=500 if inline else 10, encryption=encryption)
+    ticket = cc.put(parcels := [int.from_bytes(os.urandom(7), "big") for _ in range(500)])
+    box, budget = Box(Label="x" * 500, parcels=cc.open(ticket)), len(str(ticket))
+    assert (ticket.folder is None) == inline
+    text = cc.dumps(box, max_message_bytes=budget)
+    got = cc.loads(text, Box).parcels
+    assert (len(text) <= budget, got.ticket.id, list(got)) == (True, ticket.id, parcels)
+
+
+def test_a_model_is_read_from_an_eventbridge_event_unless_it_is_the_event(cc):
+    class Event(BaseModel):
+        detail: Rows
+
+    for detail in json.loads(cc.dumps(Rows(rows=[(1,)]))), {"rows": [[1]]}:
+        event = {"detail-type": "order", "source": "shop", "detail": detail}
+        for got in cc.loads(event, Rows), cc.loads(event, Event).detail:
+            assert list(got.rows) == [(1,)]
+
+
+def test_a_root_model_travels_as_its_ticket(cc):
+    numbers = RootModel[Payload[int]]
+    assert list(cc.loads(cc.dumps(numbers([1, 2])), numbers).root) == [1, 2]
 
 
 def test_importing_the_library_does_not_import_pydantic():

@@ -9,11 +9,12 @@ import itertools
 import sqlite3
 import tempfile
 import weakref
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 from claimcheck import ClaimCheck, InvalidItem, StoreMisconfigured
+from tests.ledger.consumers import open_consumer
 
 COUNT = 20_000
 QUERY = f"with c(n) as (select 0 union all select n + 1 from c limit {COUNT}) select %s from c"
@@ -56,6 +57,11 @@ class Draining:
         return (row for row in self.rows)
 
 
+class ProgressBar(Draining):
+    def __len__(self):
+        return COUNT
+
+
 ONE_SHOT = {
     "map": lambda: map(str, range(COUNT)),
     "zip": lambda: zip(range(COUNT), range(COUNT), strict=True),
@@ -64,6 +70,7 @@ ONE_SHOT = {
     "cursor": lambda: sqlite3.connect(":memory:").execute(QUERY % "n"),
     "cursor of equal rows": lambda: sqlite3.connect(":memory:").execute(QUERY % "1"),
     "iterable": Draining,
+    "progress bar": ProgressBar,
 }
 
 
@@ -93,6 +100,34 @@ def test_a_cursor_whose_query_ran_again_is_accepted(cc, fail, row_factory):
     fail(cursor.execute(QUERY % "n"))
     assert cc.put(cursor.execute(QUERY % "n")).count == COUNT
     assert cc.put(cursor.execute("select 1 where 0")).count == 0
+
+
+@pytest.mark.parametrize("driver", ["sqlite3", "psycopg", "psycopg2", "django"])
+def test_one_failure_does_not_spoil_a_cursor_for_other_queries(cc, fail, postgres_url, driver):
+    with ExitStack() as stack:
+        if driver == "django":
+            connection = open_consumer(postgres_url, "postgres-django", stack).connection
+        else:
+            place = ":memory:" if driver == "sqlite3" else postgres_url
+            connection = importlib.import_module(driver).connect(place)
+        cursor = stack.enter_context(closing(connection)).cursor()
+        many = QUERY % "n" if driver == "sqlite3" else f"select generate_series(1, {COUNT})"
+        for query, count in ("values (7), (7)", 2), ("select 1 where false", 0):
+            cursor.execute(many)
+            fail(cursor)
+            cursor.execute(query)
+            assert cc.put(cursor).count == count
+
+
+def test_a_query_whose_new_rows_differ_only_in_their_addresses_is_accepted(cc, fail):
+    class Query:
+        def __iter__(self):
+            kept.append(views := [memoryview(b"x") for _ in range(20)])
+            return ((n, views[n % 20]) for n in range(COUNT))
+
+    kept = []
+    fail(query := Query())
+    assert cc.put(query).count == COUNT
 
 
 def test_a_cursor_that_ran_again_and_failed_at_once_is_refused(cc, fail):
@@ -169,8 +204,9 @@ def test_a_drivers_cursor_is_refused_until_its_query_runs_again(
         cursor = connection.cursor(name=name) if name else connection.cursor()
         cursor.execute(query := f"select generate_series(1, {COUNT})")
         fail(cursor)
-        with pytest.raises(InvalidItem, match="run its query again"):
-            cc.put(cursor)
+        for _ in range(3):
+            with pytest.raises(InvalidItem, match="run its query again"):
+                cc.put(cursor)
         if not name:
             cursor.execute(query)
             assert cc.put(cursor).count == COUNT

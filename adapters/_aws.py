@@ -11,17 +11,8 @@ from typing import Any
 
 from claimcheck import ClaimCheck, InvalidItem, TooLarge, message_kind
 
-from . import (
-    NotSent,
-    Outgoing,
-    Publisher,
-)
-from .toolkit import (
-    byte_size,
-    quoted,
-    require_budget,
-    room_beside,
-)
+from . import NotSent, Outgoing, Publisher
+from .toolkit import byte_size, quoted, require_budget, room_beside
 
 MIB = 1 << 20
 _MOST_ATTRIBUTES = 10

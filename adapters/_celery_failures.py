@@ -4,6 +4,7 @@
 - There is one copy, and it goes to the same queue and waits where it blocks no other task.
 - A copy runs the function only once its payloads can be read. So a task outlasts any outage,
   and a poison message stays on the queue, without repeating the function's side effects.
+- A function runs at most 20 times for one message, even if it kills its worker.
 """
 
 from __future__ import annotations
@@ -29,10 +30,12 @@ OnError = Callable[[ClaimCheckError, Any], object]
 """Takes the error and Celery's request."""
 
 _ATTEMPTS, _RUNS, _POISON = "claimcheck_attempts", "claimcheck_runs", "claimcheck_poison"
+_RETRIES = "claimcheck_retries"
 _Queue: Any = kombu.Queue  # type: ignore[attr-defined]
 _MOST_RUNS = 20
 _LONGEST_DELAY = 600  # SQS delays a message by 15 minutes at most
 _LONGEST_PAUSE = 5
+_IMPATIENT = {"retry": False, "confirm_timeout": 10}
 
 
 class Attempt:
@@ -45,6 +48,9 @@ class Attempt:
         self._log_details = log_details
         self._headers = self._request.headers or {}
         self._ran = False
+        # The function's own retry copies the headers, but is a message of its own.
+        self._runs = self._count(_RUNS) if self._count(_RETRIES) == self._request.retries else 0
+        self._lost: ClaimCheckError | None = None
 
     def _count(self, header: str) -> int:
         count = self._headers.get(header)
@@ -54,8 +60,23 @@ class Attempt:
     def _call(self) -> Call:
         return Call.of(self._request.args, self._request.kwargs)
 
+    def count_redelivery(self) -> None:
+        """A killed worker counts nothing, so replace the message with a copy that has one run more.
+
+        If the broker takes no copy, perhaps because it is full, the task just runs.
+        """
+        if (self._request.delivery_info or {}).get("redelivered"):
+            error = ClaimCheckError("a worker stopped while it held the task")
+            if self._runs + 1 >= _MOST_RUNS:
+                self._lost = error
+            elif retry := self._copy(error, 1, {_RUNS: self._runs + 1}, **_IMPATIENT):
+                raise retry
+
     def begin(self) -> None:
         """Raise if the task failed before and would fail again."""
+        if self._lost:
+            self._ran = True
+            raise self._lost
         if self._count(_ATTEMPTS):
             self._payloads.check(self._call, read=bool(self._count(_POISON)))
         self._ran = True
@@ -76,7 +97,7 @@ class Attempt:
 
     def settle(self, error: ClaimCheckError, on_error: OnError | None) -> Any:
         """The exception that tells Celery what to do."""
-        if error.retryable and not (self._ran and self._count(_RUNS) + 1 >= _MOST_RUNS):
+        if error.retryable and not (self._ran and self._runs + 1 >= _MOST_RUNS):
             return self._send_again(error, poison=bool(self._count(_POISON)))
         outcome: Exception = error
         if isinstance(error, StoppedShort):  # the function's fault, not the message's
@@ -119,26 +140,32 @@ class Attempt:
     def _send_again(self, error: ClaimCheckError, poison: bool) -> Any:
         """Not `retry`: that gives up at `max_retries`, and drops the task if the publish fails."""
         attempts = self._count(_ATTEMPTS) + 1
-        if not (ways := self._ways_to_wait(attempts)):
+        if not self._ways_to_wait(attempts):
             self.log("failed", error)
             return error
-        level = logging.WARNING if error.retryable else logging.ERROR
-        headers = (self._request.as_execution_options()["headers"] or {}) | {
-            _ATTEMPTS: attempts,
-            _RUNS: self._count(_RUNS) + self._ran,
-            _POISON: int(poison),
-        }
-        for delay, route in ways:
+        counts = {_ATTEMPTS: attempts, _RUNS: self._runs + self._ran, _POISON: int(poison)}
+        if retry := self._copy(error, attempts, counts):
+            return retry
+        time.sleep(backoff(attempts, 1, _LONGEST_PAUSE))  # a requeue comes back at once
+        return Reject(error, requeue=True)
+
+    def _copy(
+        self, error: ClaimCheckError, step: int, counts: dict[str, int], **options: Any
+    ) -> Any:
+        """`Retry` once a copy is published, with the delay of that `step`; else None."""
+        request, level = self._request, logging.WARNING if error.retryable else logging.ERROR
+        headers = (request.as_execution_options()["headers"] or {}) | counts
+        headers[_RETRIES] = request.retries
+        for delay, route in self._ways_to_wait(step):
             try:
-                again = self._task.signature_from_request(self._request, headers=headers)
-                again.apply_async(**route)
+                again = self._task.signature_from_request(request, headers=headers)
+                again.apply_async(**route, **options)
             except Exception as failure:
                 self.log("could not be sent again", failure)
             else:
                 self.log(f"is tried again in {delay} s", error, level)
                 return Retry(exc=error, when=delay)
-        time.sleep(min(delay, _LONGEST_PAUSE))  # a requeue comes back at once
-        return Reject(error, requeue=True)
+        return None
 
     def _ways_to_wait(self, attempts: int) -> list[tuple[int, dict[str, Any]]]:
         """Delays in whole seconds, each with the options to publish by; the best comes first."""

@@ -22,6 +22,8 @@ from claimcheck import ClaimCheck, ClaimCheckError, InvalidItem, InvalidTicket, 
 from .toolkit import failure_of
 
 OnInvalid = Callable[[Any, InvalidItem], object]
+Receivers = Mapping[str, bool | None]
+"""Whether each next task takes a result as a payload; None if it may, or gets it in a list."""
 
 MIB = 1 << 20
 REDIS_LIMIT = 512 * MIB
@@ -29,8 +31,10 @@ RABBITMQ_LIMIT = 16 * MIB
 _ENVELOPE_BYTES = 8192
 _RESULTS_HEADER = {"claimcheck": "results"}
 
-delivering: ContextVar[TaskPayloads | None] = ContextVar("delivering", default=None)
-"""Those of the task that a worker is about to call. Any other call is a direct one."""
+delivering: ContextVar[tuple[TaskPayloads | None, Receivers]] = ContextVar(
+    "delivering", default=(None, {})
+)
+"""The task that a worker is about to call, and who gets its result. Other calls are direct."""
 
 
 def skip_rest(payload: Payload[Any]) -> None:
@@ -40,7 +44,11 @@ def skip_rest(payload: Payload[Any]) -> None:
 
 def is_stream(value: object) -> bool:
     """Whether no serializer could carry it, so that it is meant as a payload."""
-    return isinstance(value, Iterator | Payload | Ticket)
+    return isinstance(value, Iterator | Payload | Ticket) or _is_table(type(value))
+
+
+def _is_table(kind: type) -> bool:
+    return hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "collect_batches")
 
 
 def _is_result(value: object) -> bool:
@@ -144,6 +152,15 @@ class TaskPayloads:
     def given(self, call: Call) -> list[Parameter]:
         return [parameter for parameter in self.parameters if parameter.is_in(call)]
 
+    def takes(self, position: int) -> bool:
+        return any(parameter.position == position for parameter in self.parameters)
+
+    def hidden(self, call: Call) -> Call:
+        """For a log: a ticket may hold its items."""
+        for parameter in self.given(call):
+            call = parameter.replaced(call, "<payload>")
+        return call
+
     def require_room(self, limit: int, growth: float = 1) -> None:
         """JSON escapes can double a ticket; the transport then multiplies it by `growth`."""
         most = int((limit / growth - _ENVELOPE_BYTES) / 2 / max(len(self.parameters), 1))
@@ -196,13 +213,14 @@ class TaskPayloads:
         self, function: Callable[..., Any], call: Call, signals: tuple[type[Exception], ...]
     ) -> Any:
         """Call `function` with payloads. `signals` are the framework's, and pass unchanged."""
-        direct = delivering.get() is not self
+        running, receivers = delivering.get()
+        direct = running is not self
         opened, payloads = self._open(call, self._on_invalid, direct)
-        token = delivering.set(None)
+        token = delivering.set((None, {}))
         try:
-            result = function(*opened.args, **opened.kwargs)
-            if is_stream(result) or (self.returns_payload and result is not None):
-                result = _as_result(self._ticket(result, item_type=self._result_type))
+            result = self._stored(
+                function(*opened.args, **opened.kwargs), {} if direct else receivers
+            )
         except signals:
             raise
         except Exception as error:
@@ -214,6 +232,19 @@ class TaskPayloads:
         if (failure := failure_of(payloads, None)) is not None:
             raise failure
         return self.open_result(result) if direct else result
+
+    def _stored(self, result: Any, receivers: Receivers) -> Any:
+        """A list stays one unless declared or awaited as a payload: its reader may expect one."""
+        awaited = receivers and all(receivers.values()) and not _holds_results(result)
+        declared = self.returns_payload and result is not None
+        if not (declared or is_stream(result) or (awaited and type(result) is list)):
+            return result
+        if ordinary := [name for name, takes in receivers.items() if takes is False]:
+            raise ClaimCheckError(
+                f"{ordinary[0]} would get a ticket in place of the items; name its parameter as a"
+                " payload argument, or have it ignore the result (.si() or pipe_ignore)"
+            )
+        return _as_result(self._ticket(result, item_type=self._result_type))
 
     def check(self, call: Call, read: bool) -> None:
         """Raise if a blob is not there or, with `read`, if an item cannot be read."""

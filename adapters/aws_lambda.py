@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from datetime import datetime
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 
 _REPLY_SECONDS = 0.5
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 5.0
-_ASYNC_INVOCATIONS = 3
-"""Lambda discards an event from SNS or EventBridge after this many failures."""
+_LAST_INVOCATION, _LAST_INVOCATION_AGE = 3, 120
+"""Lambda retries an SNS or EventBridge event after one minute and after three, then drops it."""
 _MOST_REMEMBERED = 100_000
 _invocation: ContextVar[_Invocation] = ContextVar("invocation")
 
@@ -167,7 +168,11 @@ class _Invocation(Receiver):
             return False
         if self._retries_here:
             return self._spare_seconds() < _REPLY_SECONDS
-        return incoming.attempt >= _ASYNC_INVOCATIONS
+        # Earlier attempts may have gone to other processes, and then only the age tells.
+        event = incoming.message
+        sent = event["Sns"].get("Timestamp") if "Sns" in event else event.get("time")
+        age = sent and time.time() - datetime.fromisoformat(f"{sent[:19]}+00:00").timestamp()
+        return incoming.attempt >= _LAST_INVOCATION or (age or 0) >= _LAST_INVOCATION_AGE
 
     def reply(self, report_failures: bool) -> Any:
         if self._unacked and not (report_failures and self._partial_reply):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections.abc import Callable, Mapping
+import pickle
+from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
 from typing import Any
 
@@ -19,6 +20,7 @@ from ._tasks import (
     Call,
     OnInvalid,
     Parameter,
+    Receivers,
     SendsPages,
     TaskPayloads,
     delivering,
@@ -115,9 +117,7 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
         call, send, amqp = Call.of(args, kwargs), super().apply_async, self.app.amqp
 
         def publish(stored: Call) -> Any:
-            shown = stored  # Celery logs these, and an inline ticket holds the items
-            for parameter in self._payloads.given(stored):
-                shown = parameter.replaced(shown, "<payload>")
+            shown = self._payloads.hidden(stored)
             options.setdefault("argsrepr", saferepr(shown.args, amqp.argsrepr_maxsize))
             options.setdefault("kwargsrepr", saferepr(shown.kwargs, amqp.kwargsrepr_maxsize))
             return send(*stored, *more, **options)
@@ -158,8 +158,8 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
                 continue
             if isinstance(value, list):
                 if self._to_store(call, [parameter._replace(position=position)]):
-                    args[position] = list(map(copy.copy, value))
-            elif is_stream(value) or hasattr(value, "__arrow_c_stream__"):
+                    args[position] = _snapshot(value)
+            elif is_stream(value):
                 known.append(parameter._replace(position=position))
             elif parameter is here and _is_indexed(value):
                 known.append(parameter)
@@ -192,7 +192,8 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
             return super().__call__(*args, **kwargs)
         self._check_broker()  # a pool's process starts before the main one has looked
         attempt = Attempt(self, self._payloads, self._driver, self._log_details)
-        token = delivering.set(self._payloads)
+        attempt.count_redelivery()
+        token = delivering.set((self._payloads, self._receivers()))
         try:
             attempt.begin()
             return super().__call__(*args, **kwargs)
@@ -208,6 +209,34 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
             raise
         finally:
             delivering.reset(token)
+
+    def _receivers(self) -> Receivers:
+        request, tasks = self.request, self.app.tasks
+
+        def takes(name: str) -> bool | None:
+            task = tasks.get(name)
+            return task and isinstance(task, PayloadTask) and task._payloads.takes(0)
+
+        steps = [*(request.chain or ())[-1:], *(request.callbacks or ())]
+        body = {name: takes(name) and None for name in _first_tasks(request.chord or ())}
+        return {name: takes(name) for name in _first_tasks(steps)} | body
+
+
+def _first_tasks(steps: Any) -> Iterator[str]:
+    """The tasks, in one or several serialized signatures, that get a result as an argument."""
+    for step in [steps] if isinstance(steps, dict) else steps:
+        if kind := step.get("subtask_type"):
+            inner = step["kwargs"].get("header" if kind == "chord" else "tasks", ())
+            yield from _first_tasks(inner[:1] if kind == "chain" else inner)
+        elif not step.get("immutable"):
+            yield step["task"]
+
+
+def _snapshot(rows: list[Any]) -> Any:
+    try:
+        return pickle.loads(pickle.dumps(rows))  # far quicker than deepcopy
+    except Exception:  # such as a class that is local to a function
+        return copy.deepcopy(rows)
 
 
 def _is_indexed(value: object) -> bool:
@@ -249,7 +278,7 @@ def payload_task(
     bases = PayloadTask, options.pop("base", None) or app.Task
 
     def declare(function: Callable[..., Any]) -> Any:
-        members = {
+        members: dict[str, Any] = {
             "_payloads": TaskPayloads(
                 cc,
                 function,
@@ -264,6 +293,8 @@ def payload_task(
             "_broker_limit": broker_limit,
             "_log_details": log_details,
         }
+        if members["_payloads"].returns_payload:  # Celery logs a result; a ticket may hold items
+            members["resultrepr_maxsize"] = 64
         return app.task(base=type("PayloadTask", bases, members), **options)(function)
 
     return declare

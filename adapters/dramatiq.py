@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
+from weakref import WeakValueDictionary
 
 from claimcheck import ClaimCheck, ClaimCheckError
 
@@ -29,6 +31,16 @@ with needs_extra("dramatiq", "dramatiq"):
 __all__ = ["PayloadActor", "StoppedShort", "payload_actor", "skip_rest"]
 
 _SIGNALS = (dramatiq.Retry, dramatiq.RateLimitExceeded, SkipMessage)
+_by_actor: WeakValueDictionary[str, TaskPayloads] = WeakValueDictionary()
+
+
+def _hide_payloads(record: logging.LogRecord) -> bool:
+    """A worker logs a failed message's arguments, and a ticket may hold its items."""
+    message, *rest = record.args if isinstance(record.args, tuple) and record.args else [None]
+    if isinstance(message, dramatiq.MessageProxy) and message.actor_name in _by_actor:
+        shown = _by_actor[message.actor_name].hidden(Call.of(message.args, message.kwargs))
+        record.args = message.copy(args=shown.args, kwargs=shown.kwargs), *rest
+    return True
 
 
 class _ByRetryable(type):
@@ -45,7 +57,12 @@ class _Deliveries(dramatiq.Middleware):
 
     def before_process_message(self, broker: dramatiq.Broker, message: Any) -> None:
         actor = broker.actors.get(message.actor_name)
-        delivering.set(actor._payloads if isinstance(actor, PayloadActor) else None)
+        receivers, target = {}, message.options.get("pipe_target")
+        if actor and target and (taker := broker.actors.get(target["actor_name"])):
+            takes = isinstance(taker, PayloadActor) and taker._payloads.takes(len(target["args"]))
+            if not (target["options"].get("pipe_ignore") or actor.options.get("pipe_ignore")):
+                receivers[taker.actor_name] = takes
+        delivering.set((actor._payloads if isinstance(actor, PayloadActor) else None, receivers))
 
     def after_process_message(
         self,
@@ -55,7 +72,7 @@ class _Deliveries(dramatiq.Middleware):
         result: Any = None,
         exception: BaseException | None = None,
     ) -> None:
-        delivering.set(None)
+        delivering.set((None, {}))
         actor = broker.actors.get(message.actor_name)
         if exception is None or isinstance(exception, _SIGNALS):
             return
@@ -94,6 +111,8 @@ class PayloadActor(SendsPages, dramatiq.Actor[..., Any]):
         # First, since a running worker may call the actor once it is declared.
         self._payloads, self._log_details = payloads, log_details
         self._message_class = _message_class(payloads)
+        _by_actor[settings["actor_name"]] = payloads
+        logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_hide_payloads)
         super().__init__(fn, **settings)
 
     def message_with_options(

@@ -4,30 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import json
-import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from claimcheck import ClaimCheck
+from claimcheck import ClaimCheck, ClaimCheckError
 
-from . import (
-    AsyncConsumer,
-    AsyncProducer,
-    ConsumerOptions,
-    Incoming,
-    Outgoing,
-    Publisher,
-    Receiver,
-)
-from .toolkit import (
-    byte_size,
-    log_failure,
-    needs_extra,
-    quoted,
-    refuse_delete,
-    require_known,
-)
+from . import AsyncConsumer, AsyncProducer, ConsumerOptions, Incoming, Outgoing, Publisher, Receiver
+from .toolkit import byte_size, log_failure, needs_extra, quoted, refuse_delete, require_known
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,12 +19,12 @@ if TYPE_CHECKING:
 
 with needs_extra("nats", "nats-py"):
     from nats import errors
-    from nats.js.errors import ServiceUnavailableError
+    from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 _ID = "Nats-Msg-Id"
 _WAIT_SECONDS = 0.5
 _REPLY_SECONDS = 5.0
-_DEFAULT_MAX_ACK_PENDING = 1000
+_MANY_ATTEMPTS = 20
 _PASSING = (
     errors.TimeoutError,
     errors.NoRespondersError,
@@ -144,7 +128,6 @@ class _Receiver(Receiver):
     def __post_init__(self) -> None:
         self.queue = f"{self.stream}/{self.durable}"
         self.lease = min(self.config.backoff or [self.config.ack_wait])
-        self._has_nacked = False
         self._loop = asyncio.get_running_loop()
         self._inbox: Any = None
 
@@ -166,32 +149,7 @@ class _Receiver(Receiver):
         if message is None or (message.headers or {}).get("Status") not in ("404", "408"):
             await self.jetstream.consumer_info(self.stream, self.durable)  # raises if it is gone
             await asyncio.sleep(_WAIT_SECONDS)
-        elif self._has_nacked:
-            self._has_nacked = False
-            await self._make_room()
         return []
-
-    async def _make_room(self) -> None:
-        """Nacked messages count as pending, and at `max_ack_pending` no new one is delivered.
-
-        A limit below the default was chosen, for order or for flow control, and so it stays.
-        """
-        info = await self._ask("INFO")
-        config = info.get("config", {})  # as it came: nats-py drops settings that it does not know
-        most = config.get("max_ack_pending", 0)
-        if info.get("num_pending") and _DEFAULT_MAX_ACK_PENDING <= most <= info["num_ack_pending"]:
-            config["max_ack_pending"] = most * 2
-            reply = await self._ask(
-                "DURABLE.CREATE", {"stream_name": self.stream, "config": config}
-            )
-            done = f"cannot be raised: {reply['error']}" if "error" in reply else "is now doubled"
-            text = f"failed messages fill max_ack_pending ({most:,}), which {done}"
-            log_failure(text, level=logging.WARNING, broker=self.broker, queue=self.queue)
-
-    async def _ask(self, verb: str, request: object = None) -> Any:
-        subject = f"{self.api}.CONSUMER.{verb}.{self.stream}.{self.durable}"
-        data = json.dumps(request).encode() if request else b""
-        return json.loads((await self.client.request(subject, data, _REPLY_SECONDS)).data)
 
     def renew(self, incoming: Collection[Incoming]) -> None:
         asyncio.run_coroutine_threadsafe(self._renew(incoming), self._loop)
@@ -208,23 +166,53 @@ class _Receiver(Receiver):
     def ack_confirmed(self, incoming: Incoming) -> Any:
         return incoming.message.ack_sync(_REPLY_SECONDS)
 
-    def nack(self, incoming: Incoming, delay: float) -> Any:
-        self._has_nacked = True
-        return incoming.message.nak(delay)
+    async def nack(self, incoming: Incoming, delay: float) -> None:
+        # A store outage fails every message alike, so none would gain from the room.
+        stuck = incoming.attempt >= _MANY_ATTEMPTS and not isinstance(
+            incoming.error, ClaimCheckError | None
+        )
+        try:
+            if (incoming.poison or stuck) and await self._make_room(incoming):
+                return
+        except errors.Error as error:
+            self._log(f"a failing message may block others, and was not moved: {error!r}", incoming)
+        await incoming.message.nak(delay)
+
+    async def _make_room(self, incoming: Incoming) -> bool:
+        """Nacked messages count as pending, and at `max_ack_pending` no new one is delivered."""
+        info = await self.jetstream.consumer_info(self.stream, self.durable)
+        most = info.config.max_ack_pending or 0  # 1 asks for order
+        if not 1 < most < 2 * info.num_ack_pending:
+            return False
+        subject = self.dead_letters or f"claimcheck.dead.{self.stream}.{self.durable}"
+        try:
+            await self.jetstream.find_stream_name_by_subject(subject)
+        except NotFoundError:
+            if self.dead_letters:
+                raise
+            copies = (await self.jetstream.stream_info(self.stream)).config.num_replicas
+            name = f"{self.stream}_{self.durable}_dead"
+            await self.jetstream.add_stream(name=name, subjects=[subject], num_replicas=copies)
+        await self._move(incoming, subject)
+        self._log(f"failing messages crowd max_ack_pending; one is moved to {subject}", incoming)
+        return True
+
+    def _log(self, text: str, incoming: Incoming) -> None:
+        log_failure(text, broker=self.broker, queue=self.queue, message_id=incoming.id)
 
     def is_last_attempt(self, incoming: Incoming) -> bool:
         return bool(0 < (self.config.max_deliver or 0) <= incoming.attempt)
 
     async def dead_letter(self, incoming: Incoming) -> bool:
-        if self.dead_letters is None:
-            return False
+        if self.dead_letters is not None:
+            await self._move(incoming, self.dead_letters)
+        return self.dead_letters is not None
+
+    async def _move(self, incoming: Incoming, subject: str) -> None:
         # The server acts on its own headers: with the old id it could drop the copy as a repeat.
         headers = {k: v for k, v in (incoming.message.headers or {}).items() if k[:5] != "Nats-"}
-        await self.jetstream.publish(
-            self.dead_letters, incoming.message.data, headers=headers or None
-        )
+        await self.jetstream.publish(subject, incoming.message.data, headers=headers or None)
         await incoming.message.ack()
-        return True
 
     async def fans_out(self, incoming: Incoming | None = None) -> bool:
         info = await self.jetstream.stream_info(self.stream)

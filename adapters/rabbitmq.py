@@ -12,16 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck, TooLarge
 
-from . import (
-    Consumer,
-    ConsumerOptions,
-    Incoming,
-    NotSent,
-    Outgoing,
-    Producer,
-    Publisher,
-    Receiver,
-)
+from . import Consumer, ConsumerOptions, Incoming, NotSent, Outgoing, Producer, Publisher, Receiver
 from .toolkit import (
     log_failure,
     needs_extra,

@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck
 
-from . import (
-    Consumer,
-    ConsumerOptions,
-    Incoming,
-    Outgoing,
-    Producer,
-    Publisher,
-    Receiver,
-)
+from . import Consumer, ConsumerOptions, Incoming, Outgoing, Producer, Publisher, Receiver
 from .toolkit import (
     byte_size,
     log_failure,

@@ -7,14 +7,8 @@ from typing import Any
 
 from claimcheck import ClaimCheck
 
-from . import (
-    Producer,
-    _aws,
-)
-from .toolkit import (
-    require_blocking,
-    require_budget,
-)
+from . import Producer, _aws
+from .toolkit import require_blocking, require_budget
 
 _DEFAULT_LIMIT = 256 * 1024
 _ENVELOPE_BYTES = 4096

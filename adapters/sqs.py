@@ -9,18 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck
 
-from . import (
-    Consumer,
-    ConsumerOptions,
-    Incoming,
-    Producer,
-    Receiver,
-    _aws,
-)
-from .toolkit import (
-    require_between,
-    require_blocking,
-)
+from . import Consumer, ConsumerOptions, Incoming, Producer, Receiver, _aws
+from .toolkit import require_between, require_blocking
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_SEVERAL = (list, tuple, set)
+_PENDING = (Future, Awaitable, Generator, AsyncGenerator)
 
 
 class NeverRan(TypeError):
@@ -26,16 +27,13 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call was suspended")
 
 
-def _is_pending(result: object) -> bool:
-    """Whether a handler's result stands for work that may not be done yet."""
-    if isinstance(result, _SEVERAL):
-        result = next(iter(result), None)
-    return result is not None and (
-        isinstance(result, Future)
-        or inspect.isawaitable(result)
-        or inspect.isgenerator(result)
-        or inspect.isasyncgen(result)
-    )
+def _pending_in(result: Any) -> list[Any]:
+    """The work in a handler's result, or among its members, that may not be done yet."""
+    if isinstance(result, dict):
+        result = [*result, *result.values()]
+    members = result if isinstance(result, list | tuple | set | frozenset | deque) else [result]
+    kinds = {kind for kind in set(map(type, members)) if issubclass(kind, _PENDING)}
+    return [one for one in members if type(one) in kinds] if kinds else []
 
 
 class Calls:
@@ -67,24 +65,20 @@ class Calls:
             raise RuntimeError("a task that the handler awaited was cancelled") from error
 
     async def _complete(self, result: Any) -> None:
-        while _is_pending(result):
-            if isinstance(result, _SEVERAL):
-                for one in result:
-                    await self._complete(one)
-                return
-            if isinstance(result, Future):
+        for work in _pending_in(result):
+            if isinstance(work, Future):
                 import asyncio
 
-                result = await asyncio.wrap_future(result) if self.awaits else result.result()
-            elif not inspect.isawaitable(result):
+                done = await asyncio.wrap_future(work) if self.awaits else work.result()
+            elif not inspect.isawaitable(work):
                 raise NeverRan("the handler made a generator that never ran; use a plain loop")
             elif self.awaits:
-                awaited, result = result, await result
-                if result is awaited:  # as some clients do
-                    return
+                done = await work
             else:
-                getattr(result, "close", lambda: None)()
+                getattr(work, "close", lambda: None)()
                 raise NeverRan("the handler is async, so it never ran; use `await consumer.arun()`")
+            if done is not work:  # some clients give themselves
+                await self._complete(done)
 
     async def last(self, work: Callable[[Calls], Coroutine[Any, Any, None]]) -> None:
         """Clean up with `work`. No call follows."""

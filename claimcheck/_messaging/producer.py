@@ -143,10 +143,10 @@ class AsyncProducer:
         if draft.ticket is not None:
             message = Outgoing(text, draft.options, _id_of(draft.ticket))
             return _Ready(draft.ticket, message, len(text) + overhead)
-        # Only a ticket's id makes two models with equal text the same message.
-        data = text.encode()
-        own_id = hashlib.sha256(data).hexdigest() if draft.tickets else uuid.uuid4().hex
-        return _Ready(items, Outgoing(text, draft.options, own_id), len(data) + overhead)
+        # Only a key or a ticket's id makes two models with equal text the same message.
+        same = (key := draft.idempotency_key) or draft.tickets
+        own_id = hashlib.sha256(f"{key!r}{text}".encode()).hexdigest() if same else uuid.uuid4().hex
+        return _Ready(items, Outgoing(text, draft.options, own_id), len(text.encode()) + overhead)
 
     async def _publish(self, ready: list[_Ready]) -> list[Sent]:
         publisher, call = self._publisher, self._calls.broker

@@ -41,6 +41,7 @@ class Draft:
         self._ours = {name: self.options.pop(name, None) for name in _CONTENT_OPTIONS}
         if isinstance(items, Ticket) and any(value is not None for value in self._ours.values()):
             raise ValueError("a ticket is sent as it is; leave out header, item_type and the key")
+        self.idempotency_key: str | None = self._ours["idempotency_key"]
         self.is_model = has_payload_fields(items)
         if self.is_model and (self._ours["header"], self._ours["item_type"]) != (None, None):
             raise ValueError("a model declares its own fields; leave out header and item_type")
@@ -59,7 +60,7 @@ class Draft:
     def _store(self, room: int | None, awaits: bool) -> Steps[str]:
         budget = min(self._budget, self._context.budget(room))
         if self.is_model:
-            options = budget, self._ours["idempotency_key"], self._draws
+            options = budget, self.idempotency_key, self._draws
             text, self.tickets = yield from dumps(self._context, self._items, awaits, *options)
             return text
         if isinstance(self._items, Ticket):

@@ -198,6 +198,22 @@ def test_on_error_gets_an_event_that_lambda_is_about_to_discard(cc, event):
     assert taken == [3]
 
 
+@pytest.mark.parametrize("event", UNCOUNTED[:2])
+def test_on_error_gets_it_too_if_each_attempt_meets_a_new_process(cc, event):
+    taken, event = [], event(cc.put([1]))
+
+    def invoke(age):
+        sent = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(time.time() - age))
+        event.get("Records", [{"Sns": event}])[0]["Sns"].update(Timestamp=sent, time=sent)
+        aws_lambda.handler(cc, on_error=lambda *_: taken.append(age))(lambda _: 1 / 0)(event, None)
+
+    for age in 0, 60:
+        with pytest.raises(aws_lambda.RecordsFailed):
+            invoke(age)
+    invoke(180)
+    assert taken == [180]
+
+
 def test_on_invalid_sets_items_aside(cc, handle, seen):
     bad = []
     decorate = aws_lambda.handler(cc, item_type=int, on_invalid=lambda item, _: bad.append(item))

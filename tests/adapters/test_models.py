@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from claimcheck import InvalidItem, InvalidTicket
+from claimcheck import ClaimCheck, InvalidItem, InvalidTicket
 from claimcheck.adapters import StoppedShort, aws_lambda, sqs
 from claimcheck.testing import MemoryBroker
 from tests.adapters.orders import Order, contents, order
@@ -72,11 +72,12 @@ def test_a_model_is_not_cut_into_pages(cc, store):
     assert keys_in(store) == []
 
 
-def test_fifo_drops_a_model_only_if_its_key_repeats(fifo, cc):
-    send = sqs.producer(cc, fifo.client, fifo.queue)
-    for key in (None, None, "order-42", "order-42"):
+@pytest.mark.parametrize("inline", [False, True])
+def test_fifo_drops_a_model_only_if_its_key_repeats(fifo, store, inline):
+    send = sqs.producer(ClaimCheck(store, inline=inline), fifo.client, fifo.queue)
+    for key in (None, None, "order-42", "order-42", "order-43"):
         send(order(), idempotency_key=key, MessageGroupId="a")
-    assert fifo.backlog() == 3
+    assert fifo.backlog() == 4
 
 
 def test_lambda_hands_over_the_model_in_an_eventbridge_event(cc):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 
 import pytest
@@ -102,21 +103,43 @@ def test_a_ticket_reaches_each_subject_that_it_is_sent_to(jetstream, cc):
     assert [bool(reply.duplicate) for reply in replies] == [False, False, True, True]
 
 
-def test_more_poison_messages_than_max_ack_pending_block_no_good_one(jetstream, cc):
+@pytest.mark.parametrize(
+    ("most", "bad", "poison"),
+    [(10, 30, True), (4, 6, False), pytest.param(1000, 1100, True, marks=pytest.mark.slow)],
+)
+def test_more_failing_messages_than_max_ack_pending_block_no_good_one(
+    jetstream, cc, monkeypatch, most, bad, poison
+):
+    js, name, body = jetstream.js, jetstream.name, b"x" if poison else b"[0]"
+
     async def flood():
-        await asyncio.gather(*(jetstream.js.publish(jetstream.name, b"x") for _ in range(1100)))
+        await asyncio.gather(*(js.publish(name, body) for _ in range(bad)))
 
-    def settings():
-        return vars(jetstream.wait(jetstream.js.consumer_info(jetstream.name, "first")).config)
+    def handle(payload):
+        seen.extend([n for n in payload if 1 / n])
 
+    monkeypatch.setattr(nats, "_MANY_ATTEMPTS", 3)
+    jetstream.subscribe = lambda plain=jetstream.subscribe: plain(max_ack_pending=most)
     jetstream.wait(flood())
-    jetstream.producer(cc)(ITEMS)
-    seen = []
-    with jetstream.consuming(cc, seen.extend, retry_delay=300):
-        before = settings()
-        wait_until(lambda: seen == ITEMS, 30)
-    assert settings() == before | {"max_ack_pending": 2000}
-    assert jetstream.backlog() == 1100
+    jetstream.producer(cc)([7])
+    seen, options = [], {"retry_delay": 300} if poison else {"plain": json.loads}
+    with jetstream.consuming(cc, handle, **options):
+        wait_until(lambda: seen == [7], 30)
+    assert jetstream.wait(js.consumer_info(name, "first")).config.max_ack_pending == most
+    moved = jetstream.wait(js.stream_info(f"{name}_first_dead")).state.messages
+    wait_until(lambda: jetstream.backlog() + moved == bad)
+    assert jetstream.wait(js.get_msg(f"{name}_first_dead", 1)).data == body
+
+
+def test_a_message_that_cannot_be_moved_out_of_the_way_stays(jetstream, cc, caplog):
+    js, name = jetstream.js, jetstream.name
+    jetstream.wait(js.add_stream(name=f"{name}_first_dead", subjects=[f"{name}-taken"]))
+    jetstream.subscribe = lambda plain=jetstream.subscribe: plain(max_ack_pending=2)
+    for _ in range(2):
+        jetstream.wait(js.publish(name, b"x"))
+    with jetstream.consuming(cc, list, retry_delay=300):
+        wait_until(lambda: "was not moved" in caplog.text)
+    assert jetstream.backlog() == 2
 
 
 def test_the_servers_last_delivery_goes_to_on_error(jetstream, cc):

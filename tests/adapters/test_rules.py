@@ -426,15 +426,22 @@ def test_an_async_handler_that_returns_a_generator_acks_nothing(cc):
 
 
 @pytest.mark.parametrize("run", [told, told_async])
-@pytest.mark.parametrize("several", [False, True])
-def test_a_returned_future_is_waited_for(cc, run, several):
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda future: future,
+        lambda future: [None, future],
+        lambda future: {future: "its batch"},
+        lambda future: {"saved": future},
+    ],
+)
+def test_a_returned_future_is_waited_for(cc, run, holding):
     def work(payload):
         time.sleep(0.02)
         return [1 / item for item in payload]
 
     def handle(payload):
-        future = pool.submit(work, payload)
-        return [pool.submit(int), future] if several else future
+        return holding(pool.submit(work, payload))
 
     with ThreadPoolExecutor(1) as pool:
         assert run(cc, handle, cc.put([0]), cc.put([1])) == [(0, 5), (1, "ack")]

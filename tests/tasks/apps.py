@@ -97,6 +97,11 @@ def build_celery(url, folder, queue, quorum=None):
     declare("save", autoretry_for=[LookupError], default_retry_delay=0.1, max_retries=1)(save)
     declare("save_or_report", on_error=on_error)(save)
 
+    @declare("crash")
+    def crash(lines):
+        note(folder, "crash")
+        os._exit(1)
+
     @declare("save_once")
     def save_once(lines, database, kills):
         with closing(databases.connect(database)) as connection:

@@ -1,10 +1,12 @@
 """What goes into a message and what a function gets. No worker process runs."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 
 import celery
 import dramatiq
@@ -253,11 +255,15 @@ def reused_buffer():
         yield buffer
 
 
-def reused_rows():
-    rows = [{}]
+def reused_rows(kind=dict):
+    rows = [kind(n=[])]
     for key in range(3):
-        rows[0]["n"] = key
+        rows[0]["n"][:] = [key]
         yield rows
+
+
+def reused_rows_that_do_not_pickle():
+    return reused_rows(type("Row", (dict,), {}))
 
 
 @pytest.mark.parametrize(
@@ -265,7 +271,8 @@ def reused_rows():
     [
         (lambda: (g for _, g in groupby("aabbbc")), [["a"] * 2, ["b"] * 3, ["c"]]),
         (reused_buffer, [[0] * 4, [1] * 4, [2] * 4]),
-        (reused_rows, [[{"n": 0}], [{"n": 1}], [{"n": 2}]]),
+        (reused_rows, [[{"n": [n]}] for n in range(3)]),
+        (reused_rows_that_do_not_pickle, [[{"n": [n]}] for n in range(3)]),
     ],
 )
 def test_a_celery_group_sends_each_list_as_it_was_given(cc, groups, expected):
@@ -351,3 +358,8 @@ def test_a_direct_call_under_encryption_and_with_a_ledger(kind, store):
     with closing(db):
         assert queue.declare(load)[0]([1, 2]) == 1
     assert (applied, store.calls) == ([1, 2], [])
+
+
+def test_the_celery_extra_has_what_kombus_redis_transport_imports_but_does_not_require():
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    assert '"packaging"' in re.search(r"^celery = \[.*?\]$", project, re.M | re.S)[0]

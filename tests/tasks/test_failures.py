@@ -7,7 +7,14 @@ import pytest
 from celery.exceptions import Reject, Retry
 from dramatiq.brokers.stub import StubBroker
 
-from claimcheck import ClaimCheck, Encryption, InvalidItem, InvalidTicket, StoreMisconfigured
+from claimcheck import (
+    ClaimCheck,
+    ClaimCheckError,
+    Encryption,
+    InvalidItem,
+    InvalidTicket,
+    StoreMisconfigured,
+)
 from claimcheck.adapters.celery import StoppedShort, payload_task
 from claimcheck.adapters.dramatiq import payload_actor
 from claimcheck.mapping import MapFailed
@@ -31,7 +38,7 @@ class Queue:
 
         self.task = payload_task(cc, app, "lines", shared=False, **options)(counted)
 
-    def deliver(self, exchange="", **headers):
+    def deliver(self, exchange="", redelivered=False, **headers):
         args, sent = self.waiting.pop(0)
         self.task.push_request(
             id=sent["task_id"],
@@ -40,7 +47,11 @@ class Queue:
             called_directly=False,
             retries=sent.get("retries", 0),
             headers=(sent.get("headers") or {}) | headers,
-            delivery_info={"exchange": exchange, "routing_key": "orders"},
+            delivery_info={
+                "exchange": exchange,
+                "routing_key": "orders",
+                "redelivered": redelivered,
+            },
         )
         try:
             return self.task(*args)
@@ -111,6 +122,32 @@ def test_a_function_that_always_fails_on_a_sound_payload_is_given_up(cc):
     queue = Queue(cc, unavailable, str(cc.put(range(25))))
     assert queue.outcomes(19) == {Retry}
     assert (queue.outcomes(1), queue.waiting) == ({StoreMisconfigured}, [])
+
+
+def test_a_task_that_kills_each_worker_is_given_up(cc):
+    errors = []
+    queue = Queue(cc, sum, str(cc.put(range(25))), on_error=lambda error, _: errors.append(error))
+    for _ in range(19):
+        assert type(queue.deliver(redelivered=True)) is Retry
+        assert queue.waiting[0][1]["countdown"] == 1
+    assert type(queue.deliver(redelivered=True)) is ClaimCheckError
+    assert (len(errors), queue.waiting, queue.runs) == (1, [], 0)
+
+
+def test_a_task_that_retries_itself_outlasts_any_number_of_restarts(cc):
+    def poll(_):
+        raise queue.task.retry()
+
+    queue = Queue(cc, poll, str(cc.put(range(25))), max_retries=None)
+    for _ in range(25):
+        assert [type(queue.deliver(redelivered=lost)) for lost in (True, False)] == [Retry] * 2
+    assert queue.runs == 25
+
+
+def test_a_redelivered_task_runs_if_the_broker_takes_no_copy(cc):
+    queue = Queue(cc, sum, str(cc.put(range(25))))
+    queue.task.app.send_task = lambda *_, **__: 1 / 0
+    assert queue.deliver(redelivered=True) == 300
 
 
 def test_a_result_that_cannot_be_stored_yet_is_tried_again(cc, store):
@@ -190,3 +227,11 @@ def test_dramatiq_retries_by_retryable(cc, caplog, cause, runs):
 
 def test_an_actor_that_returns_early_fails_once(cc):
     assert run_actor(cc, any, cc.put(range(25)))[0] == 1
+
+
+def test_dramatiqs_own_log_shows_no_ticket(store, caplog):
+    cc = ClaimCheck(store)
+    caplog.set_level("DEBUG", "dramatiq")
+    run_actor(cc, lambda _: 1 / 0, ticket := cc.put(["secret"]))
+    assert "Failed to process message counted('<payload>')" in caplog.text
+    assert ticket.data is not None and '"data"' in str(ticket) and '"data"' not in caplog.text

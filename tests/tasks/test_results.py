@@ -1,19 +1,22 @@
 """Results that travel as tickets, through workers on threads and real Redis."""
 
+import json
 import uuid
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import celery
 import dramatiq
+import pyarrow as pa
 import pytest
 import redis
 from celery.contrib.testing.worker import start_worker
+from celery.utils.saferepr import saferepr
 from dramatiq.brokers.stub import StubBroker
 from dramatiq.results import Results
 from dramatiq.results.backends import RedisBackend
 
-from claimcheck import ClaimCheck, Encryption, Payload
+from claimcheck import ClaimCheck, ClaimCheckError, Encryption, Payload
 from claimcheck.adapters.celery import payload_task
 from claimcheck.adapters.dramatiq import payload_actor
 from tests.support.stores import SpyStore
@@ -50,9 +53,16 @@ def declare_all(declare):
     def totals(parts):
         return [None if part is None else sum(line.n for line in part) for part in parts]
 
-    return SimpleNamespace(
-        export=export, double=double, numbers=numbers, total=total, totals=totals
-    )
+    @declare()
+    def undeclared(count, table=False):
+        rows = [{"n": n} for n in range(count)]
+        return pa.Table.from_pylist(rows) if table else rows
+
+    @declare()
+    def length(rows=()):
+        return len(rows)
+
+    return SimpleNamespace(**locals())
 
 
 def celery_tasks(**settings):
@@ -81,6 +91,9 @@ def tasks(request):
     app.close()
 
 
+on_a_worker = pytest.mark.parametrize("tasks", ["worker"], indirect=True)
+
+
 def test_get_gives_a_typed_payload_and_the_backend_holds_a_ticket(tasks, request):
     result = tasks.export.delay(2000)
     payload = result.get(timeout=60)
@@ -95,6 +108,40 @@ def test_get_gives_a_typed_payload_and_the_backend_holds_a_ticket(tasks, request
 def test_a_generator_is_stored_unasked_and_a_list_is_not(tasks):
     assert list(tasks.numbers.delay(lines_to(25)).get(timeout=60)) == list(range(25))
     assert tasks.total.delay(lines_to(25)).get(timeout=60) == [300]
+
+
+def test_a_table_is_stored_unasked(tasks):
+    assert pa.table(tasks.undeclared.delay(25, table=True).get(timeout=60)).num_rows == 25
+
+
+@on_a_worker
+def test_a_list_is_stored_unasked_if_the_next_task_takes_a_payload(tasks):
+    for step, result, kind in (tasks.total, [300], Payload), (tasks.length, 25, list):
+        last = (tasks.undeclared.s(25) | step.s()).delay()
+        assert last.get(timeout=60) == result
+        assert isinstance(last.parent.get(timeout=60), kind)
+
+
+@on_a_worker
+def test_no_task_gets_a_ticket_in_place_of_the_items(tasks):
+    def both(*steps):
+        return celery.group(steps, app=tasks.export.app)
+
+    export, length = tasks.export.s, tasks.length.s
+    for steps in export(25) | length(), export(25) | both(tasks.total.s(), length()):
+        with pytest.raises(ClaimCheckError, match="length would get a ticket"):
+            steps.delay().parent.get(timeout=60)
+    with pytest.raises(Exception, match="length would get a ticket"):
+        (both(export(25), export(5)) | length()).delay().get(timeout=60)
+    assert (export(25) | tasks.length.si()).delay().get(timeout=60) == 0
+
+
+def test_celery_logs_no_items_of_a_result(store):
+    app = celery.Celery(set_as_current=False)
+    task = payload_task(ClaimCheck(store), app, shared=False, returns_payload=True)(lines_to)
+    ticket = json.loads(str(ClaimCheck(store).put([1])))
+    assert ticket["data"] in saferepr(ticket, celery.Task.resultrepr_maxsize)
+    assert "'data'" not in saferepr(ticket, task.resultrepr_maxsize)
 
 
 def test_a_chain(tasks):
@@ -131,14 +178,20 @@ def test_a_dramatiq_pipeline_and_its_results(cc, redis_url):
 
     steps = [actors.export.message(25), actors.double.message(), halve.message()]
     pipeline = dramatiq.pipeline([*steps, actors.total.message()], broker=broker).run()
+    unasked, refused = (
+        dramatiq.pipeline([first.message(25), second.message()], broker=broker).run()
+        for first, second in [(actors.undeclared, actors.total), (actors.export, actors.length)]
+    )
     sent = actors.numbers.send(lines_to(25))
     worker = dramatiq.Worker(broker, worker_timeout=10, worker_threads=1)
     worker.start()
     try:
-        broker.join("default", timeout=60_000)
+        broker.join("default", timeout=60_000, fail_fast=False)
     finally:
         worker.stop()
     exported, _, halved, total = pipeline.get_results()
     assert (list(exported), len(halved), total) == (lines_to(25), 25, [300])
+    assert [type(one) for one in unasked.get_results()] == [Payload, list]
+    assert [one.message_id for one in broker.dead_letters] == [refused.messages[0].message_id]
     assert backend.get_result(steps[0])["id"] == exported.ticket.id
     assert list(sent.get_result(backend=backend)) == list(range(25))

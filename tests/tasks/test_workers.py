@@ -142,6 +142,14 @@ def test_kill_9_of_one_prefork_child(site):
 
 
 @only("celery-redis", "celery-rabbitmq")
+def test_a_task_that_kills_each_process_ends(site):
+    earlier = {"claimcheck_runs": 18}
+    sent = site.app.tasks["crash"].apply_async([lines()], headers=earlier)
+    wait_until(lambda: [line for line in site.failures(sent.id) if "crash failed" in line])
+    assert len(site.events("crash")) == 2
+
+
+@only("celery-redis", "celery-rabbitmq")
 def test_on_error_takes_over_garbage_and_the_task_stays_until_it_succeeds(site):
     site.app.send_task("save_or_report", ["garbage", "no ticket"])
     reports = site.wait_for("errors", 2)  # the first call raises

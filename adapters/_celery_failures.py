@@ -24,7 +24,7 @@ from claimcheck import ClaimCheckError
 from . import StoppedShort
 from ._celery_leases import QUEUE_HEADER
 from ._tasks import Call, TaskPayloads
-from .toolkit import backoff, log_failure
+from .toolkit import backoff
 
 OnError = Callable[[ClaimCheckError, Any], object]
 """Takes the error and Celery's request."""
@@ -41,11 +41,11 @@ _IMPATIENT = {"retry": False, "confirm_timeout": 10}
 class Attempt:
     """One delivery of a task to a worker."""
 
-    def __init__(self, task: Any, payloads: TaskPayloads, driver: str, log_details: bool) -> None:
+    def __init__(self, task: Any, payloads: TaskPayloads, driver: str) -> None:
         self._task, self._request = task, task.request
         self._payloads = payloads
         self._driver = driver
-        self._log_details = log_details
+        self._call = Call.of(self._request.args, self._request.kwargs)
         self._headers = self._request.headers or {}
         self._ran = False
         # The function's own retry copies the headers, but is a message of its own.
@@ -55,10 +55,6 @@ class Attempt:
     def _count(self, header: str) -> int:
         count = self._headers.get(header)
         return count if isinstance(count, int) else 0
-
-    @property
-    def _call(self) -> Call:
-        return Call.of(self._request.args, self._request.kwargs)
 
     def count_redelivery(self) -> None:
         """A killed worker counts nothing, so replace the message with a copy that has one run more.
@@ -83,15 +79,14 @@ class Attempt:
 
     def log(self, outcome: str, error: BaseException, level: int = logging.ERROR) -> None:
         request = self._request
-        log_failure(
+        self._payloads.log(
             f"task {self._task.name} {outcome}",
             error,
-            details=self._log_details,
+            self._call,
             level=level,
             broker="celery",
             queue=self._queue_name(),
             message_id=request.id,
-            payload_id=self._payloads.payload_id(self._call),
             attempt=request.retries + self._count(_ATTEMPTS) + 1,
         )
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from claimcheck import ClaimCheck, ClaimCheckError, InvalidItem, InvalidTicket, Payload, Ticket
 
-from .toolkit import failure_of
+from .toolkit import failure_of, log_failure
 
 OnInvalid = Callable[[Any, InvalidItem], object]
 Receivers = Mapping[str, bool | None]
@@ -111,12 +111,12 @@ class TaskPayloads:
         cc: ClaimCheck,
         function: Callable[..., Any],
         names: Sequence[str],
-        *,
-        bound: bool = False,
         item_type: Any,
         on_invalid: OnInvalid | None,
         returns_payload: bool,
         result_type: Any,
+        log_details: bool,
+        bound: bool = False,
     ) -> None:
         parameters = list(inspect.signature(function).parameters.values())[bound:]
         positional = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
@@ -131,7 +131,7 @@ class TaskPayloads:
             raise ValueError(f"item_type names {stray[0]!r}, which is not a payload argument")
         if on_invalid is not None and not callable(on_invalid):
             raise TypeError(f"on_invalid must be a function, not {type(on_invalid).__name__}")
-        self.cc = cc
+        self.cc, self.log_details = cc, log_details
         self.parameters = [
             Parameter(
                 name,
@@ -258,14 +258,14 @@ class TaskPayloads:
             else:
                 payload.verify()
 
-    def payload_id(self, call: Call) -> str | None:
-        """For a log. Several are joined by commas."""
+    def log(self, text: str, error: BaseException, call: Call, **fields: Any) -> None:
         ids = []
         for parameter in self.given(call):
             if isinstance(value := parameter.value(call), str) or _is_result(value):
                 with suppress(ClaimCheckError):
                     ids.append(self._sendable(parameter, value)[0].id)
-        return ",".join(ids) or None
+        payload_id = ",".join(ids) or None
+        log_failure(text, error, details=self.log_details, payload_id=payload_id, **fields)
 
     def open_result(self, value: Any) -> Any:
         return self.cc.open(value, self._result_type) if _is_result(value) else value

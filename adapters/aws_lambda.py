@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import inspect
 import json
@@ -64,8 +65,6 @@ def handler(
             token = _invocation.set(invocation)
             try:
                 if inspect.iscoroutinefunction(handle):
-                    import asyncio
-
                     asyncio.run(consumer.arun(handle))
                 else:
                     consumer.run(handle)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import logging
 import pickle
 from collections.abc import Callable, Iterator, Mapping
@@ -80,7 +81,6 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
     run: Callable[..., Any]
     _on_error: OnError | None
     _broker_limit: int | None
-    _log_details: bool
     _driver = ""
 
     def __init__(self) -> None:
@@ -191,12 +191,15 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
         if self.request.called_directly or self.request.is_eager:
             return super().__call__(*args, **kwargs)
         self._check_broker()  # a pool's process starts before the main one has looked
-        attempt = Attempt(self, self._payloads, self._driver, self._log_details)
+        attempt = Attempt(self, self._payloads, self._driver)
         attempt.count_redelivery()
         token = delivering.set((self._payloads, self._receivers()))
         try:
             attempt.begin()
-            return super().__call__(*args, **kwargs)
+            if inspect.iscoroutine(result := super().__call__(*args, **kwargs)):
+                result.close()
+                raise TypeError("Celery awaits nothing, so the task never ran; use a plain `def`")
+            return result
         except ClaimCheckError as error:
             if (outcome := attempt.settle(error, self._on_error)) is error:
                 raise
@@ -275,25 +278,17 @@ def payload_task(
         ValueError: For a name that is no parameter. At the first send or a worker's start, also
             for RabbitMQ without confirms, or tickets that may not fit in a message.
     """
+    settings = item_type, on_invalid, returns_payload, result_type, log_details
     bases = PayloadTask, options.pop("base", None) or app.Task
 
     def declare(function: Callable[..., Any]) -> Any:
+        payloads = TaskPayloads(cc, function, arguments, *settings, bound=bool(options.get("bind")))
         members: dict[str, Any] = {
-            "_payloads": TaskPayloads(
-                cc,
-                function,
-                arguments,
-                bound=bool(options.get("bind")),
-                item_type=item_type,
-                on_invalid=on_invalid,
-                returns_payload=returns_payload,
-                result_type=result_type,
-            ),
+            "_payloads": payloads,
             "_on_error": staticmethod(on_error) if on_error else None,
             "_broker_limit": broker_limit,
-            "_log_details": log_details,
         }
-        if members["_payloads"].returns_payload:  # Celery logs a result; a ticket may hold items
+        if payloads.returns_payload:  # Celery logs a result; a ticket may hold items
             members["resultrepr_maxsize"] = 64
         return app.task(base=type("PayloadTask", bases, members), **options)(function)
 

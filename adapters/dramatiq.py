@@ -22,7 +22,7 @@ from ._tasks import (
     delivering,
     skip_rest,
 )
-from .toolkit import log_failure, needs_extra
+from .toolkit import needs_extra
 
 with needs_extra("dramatiq", "dramatiq"):
     import dramatiq
@@ -74,17 +74,14 @@ class _Deliveries(dramatiq.Middleware):
     ) -> None:
         delivering.set((None, {}))
         actor = broker.actors.get(message.actor_name)
-        if exception is None or isinstance(exception, _SIGNALS):
-            return
-        if isinstance(actor, PayloadActor):
-            log_failure(
+        if isinstance(actor, PayloadActor) and exception and not isinstance(exception, _SIGNALS):
+            actor._payloads.log(
                 f"actor {actor.actor_name} failed",
                 exception,
-                details=actor._log_details,
+                Call.of(message.args, message.kwargs),
                 broker="dramatiq",
                 queue=message.queue_name,
                 message_id=message.message_id,
-                payload_id=actor._payloads.payload_id(Call.of(message.args, message.kwargs)),
                 attempt=message.options.get("retries", 0) + 1,  # Retries, added before, runs after
             )
 
@@ -105,13 +102,10 @@ def _message_class(payloads: TaskPayloads) -> type[dramatiq.Message[Any]]:
 class PayloadActor(SendsPages, dramatiq.Actor[..., Any]):
     """A Dramatiq actor with `send_pages`, made by `payload_actor`."""
 
-    def __init__(
-        self, fn: Callable[..., Any], *, payloads: TaskPayloads, log_details: bool, **settings: Any
-    ) -> None:
+    def __init__(self, fn: Callable[..., Any], *, payloads: TaskPayloads, **settings: Any) -> None:
         # First, since a running worker may call the actor once it is declared.
-        self._payloads, self._log_details = payloads, log_details
+        self._payloads = _by_actor[settings["actor_name"]] = payloads
         self._message_class = _message_class(payloads)
-        _by_actor[settings["actor_name"]] = payloads
         logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_hide_payloads)
         super().__init__(fn, **settings)
 
@@ -186,15 +180,8 @@ def payload_actor(
     options["throws"] = (*(throws if isinstance(throws, tuple) else [throws]), _Permanent)
 
     def build(function: Callable[..., Any], **settings: Any) -> PayloadActor:
-        payloads = TaskPayloads(
-            cc,
-            function,
-            arguments,
-            item_type=item_type,
-            on_invalid=on_invalid,
-            returns_payload=returns_payload,
-            result_type=result_type,
-        )
+        declared = item_type, on_invalid, returns_payload, result_type, log_details
+        payloads = TaskPayloads(cc, function, arguments, *declared)
         payloads.require_room(broker_limit or (RABBITMQ_LIMIT if confirms else REDIS_LIMIT))
 
         @wraps(function)
@@ -202,6 +189,6 @@ def payload_actor(
             return await cc.aput(function(*args, **kwargs), item_type=result_type)
 
         fn = store_yielded if inspect.isasyncgenfunction(function) else function
-        return PayloadActor(fn, payloads=payloads, log_details=log_details, **settings)
+        return PayloadActor(fn, payloads=payloads, **settings)
 
     return dramatiq.actor(actor_class=build, broker=broker, **options)  # type: ignore[return-value]

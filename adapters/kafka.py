@@ -124,8 +124,6 @@ class _Publisher(Publisher):
     limit: int
 
     def overhead(self, options: Mapping[str, Any]) -> int:
-        if not options:
-            return _FRAMING_BYTES
         require_known(options, "key", "headers", "partition", "timestamp")
         headers = options.get("headers") or ()
         pairs = headers.items() if isinstance(headers, dict) else headers

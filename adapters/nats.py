@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -31,7 +30,6 @@ _PASSING = (
     errors.OutboundBufferLimitError,
     ServiceUnavailableError,
 )
-_PULL = json.dumps({"batch": 1, "expires": int(_WAIT_SECONDS * 1e9)}).encode()
 
 
 async def producer(
@@ -136,7 +134,8 @@ class _Receiver(Receiver):
             self._inbox = await self.client.subscribe(self.client.new_inbox())
         subject = f"{self.api}.CONSUMER.MSG.NEXT.{self.stream}.{self.durable}"
         if not self._inbox.pending_msgs:
-            await self.client.publish(subject, _PULL, self._inbox.subject)
+            pull = b'{"batch": 1, "expires": %d}' % int(_WAIT_SECONDS * 1e9)
+            await self.client.publish(subject, pull, self._inbox.subject)
         try:
             message = await self._inbox.next_msg(_WAIT_SECONDS + _REPLY_SECONDS)
         except errors.TimeoutError:

@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from claimcheck import ClaimCheck, TooLarge
@@ -91,15 +92,15 @@ def _require_thread_safe(connection: Any) -> None:
         )
 
 
+@dataclass
 class _Publisher(Publisher):
-    def __init__(
-        self, connection: Any, exchange: str, key: str, limit: int, timeout: float
-    ) -> None:
-        self.limit = limit
-        self._connection = connection
-        self._exchange = exchange
-        self._key = key
-        self._timeout = timeout
+    _connection: Any
+    _exchange: str
+    _key: str
+    limit: int
+    _timeout: float
+
+    def __post_init__(self) -> None:
         self._turn = threading.Lock()  # a return names no delivery tag, so one publish at a time
         self._channel: Any = None
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -167,27 +168,26 @@ class _Publisher(Publisher):
             self._drop_channel()
 
 
+@dataclass
 class _Receiver(Receiver):
     """AMQP has no delayed nack, so a message that failed stays here unacked until it is due."""
 
     broker = "rabbitmq"
     renew_every = 1.0
+    _connection: Any
+    queue: str
+    _prefetch: int
+    _ordered: bool
+    _dead_letter: bool
 
-    def __init__(
-        self, connection: Any, name: str, prefetch: int, ordered: bool, dead_letter: bool
-    ) -> None:
-        self._connection = connection
-        self.queue = name
-        self._prefetch = prefetch
-        self._ordered = ordered
-        self._dead_letter = dead_letter
+    def __post_init__(self) -> None:
         self._channel: Any = None
         self._tag: str | None = None
         self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._delayed: list[tuple[float, int]] = []
         self._delaying = threading.Lock()
         self._needs_credit = True
-        self._tail = _Publisher(connection, "", name, _DEFAULT_LIMIT, 30)
+        self._tail = _Publisher(self._connection, "", self.queue, _DEFAULT_LIMIT, 30)
 
     def receive(self) -> list[Incoming]:
         if self._channel is None:

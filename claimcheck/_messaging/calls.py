@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
@@ -51,13 +52,7 @@ class Calls:
         try:
             if (result := function(*arguments)) is not None:
                 await self._complete(result)
-        except Exception:
-            raise
-        except BaseException as error:
-            import asyncio
-
-            if not isinstance(error, asyncio.CancelledError):
-                raise
+        except asyncio.CancelledError as error:
             if self.awaits and not self.cancelled:
                 await asyncio.sleep(0)  # a shutdown cancels all tasks, and wakes them in any order
             if self.cancelled:
@@ -67,8 +62,6 @@ class Calls:
     async def _complete(self, result: Any) -> None:
         for work in _pending_in(result):
             if isinstance(work, Future):
-                import asyncio
-
                 done = await asyncio.wrap_future(work) if self.awaits else work.result()
             elif not inspect.isawaitable(work):
                 raise NeverRan("the handler made a generator that never ran; use a plain loop")
@@ -101,8 +94,6 @@ class ThreadCalls(Calls):
     awaits = True
 
     async def broker(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        import asyncio
-
         return await asyncio.to_thread(method, *arguments)
 
 
@@ -115,8 +106,6 @@ class OrderedThreadCalls(Calls):
         self._thread = ThreadPoolExecutor(1, "claimcheck-broker")
 
     async def broker(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        import asyncio
-
         call = self._thread.submit(copy_context().run, method, *arguments)
         return await asyncio.shield(asyncio.wrap_future(call))
 

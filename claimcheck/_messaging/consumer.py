@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
@@ -46,8 +47,6 @@ class AsyncConsumer:
 
         Cancelling nacks the message in hand. Raises the client's error if it cannot go on.
         """
-        import asyncio
-
         # In a task of its own, the loop can tell our cancellation from one inside a handler.
         calls = self._async_calls()
         task = asyncio.create_task(self._run(calls, handle))

@@ -17,11 +17,13 @@ Invariants:
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from .._client import ClaimCheck
@@ -49,25 +51,19 @@ class NotHandled(ClaimCheckError):
     retryable = True
 
 
+@dataclass(eq=False)
 class Loop:
     """One pass over a receiver, a delivery at a time."""
 
-    def __init__(
-        self,
-        cc: ClaimCheck,
-        receiver: Receiver,
-        policy: Policy,
-        failures: Failures,
-        calls: Calls,
-        stopped: Callable[[], bool],
-    ) -> None:
-        self._cc = cc
-        self._receiver = receiver
-        self._policy = policy
-        self._failures = failures
-        self._calls = calls
-        self._stopped = stopped
-        self._leases = Leases(receiver)
+    _cc: ClaimCheck
+    _receiver: Receiver
+    _policy: Policy
+    _failures: Failures
+    _calls: Calls
+    _stopped: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self._leases = Leases(self._receiver)
         self._waiting: deque[Incoming] = deque()
         self._current: Delivery[Any] | None = None
         self._told_of_kept_blobs = False
@@ -162,8 +158,6 @@ class Loop:
                 raise
             self._log(f"cannot receive, and will try again: {error!r}", level=logging.WARNING)
             if self._calls.awaits:
-                import asyncio
-
                 await asyncio.sleep(_RECONNECT_SECONDS)
             else:
                 time.sleep(_RECONNECT_SECONDS)

@@ -1,6 +1,15 @@
 import pytest
 
+from claimcheck.adapters import nats, rabbitmq, redis_streams
 from tests.adapters import brokers
+
+
+@pytest.fixture(autouse=True)
+def short_polls(monkeypatch):
+    """Each stop, and each retry on Redis, waits for the end of a poll."""
+    monkeypatch.setattr(redis_streams, "_BLOCK_SECONDS", 0.05)
+    monkeypatch.setattr(nats, "_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(rabbitmq, "_POLL_SECONDS", 0.02)
 
 
 def _broker(kind):

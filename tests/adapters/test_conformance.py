@@ -11,12 +11,17 @@ import pytest
 
 from claimcheck import ClaimCheck, InvalidTicket, PayloadMissing, TooLarge
 from claimcheck.adapters import current_delivery
-from tests.adapters.brokers import LIMIT
+from tests.adapters.brokers import ALL, LIMIT
 from tests.adapters.orders import Order, contents, order
 from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
 
 ITEMS = list(range(35))
+with_retries = pytest.mark.parametrize(  # SQS delays a message by whole seconds
+    "broker",
+    [pytest.param(name, marks=[pytest.mark.slow] * ("Sqs" in name)) for name in ALL],
+    indirect=True,
+)
 
 
 def collecting(seen):
@@ -100,6 +105,7 @@ def test_a_lost_blob_and_garbage_go_to_on_error_and_nine_others_pass(broker, cc,
     assert wait_until(lambda: broker.backlog() == 0)
 
 
+@with_retries
 def test_a_poison_message_with_nowhere_to_go_runs_once_and_stays(broker, cc, store, caplog):
     lost, healthy = send_nine_and_a_lost_one(broker, cc, store)
     expected, seen, runs = healthy[:3] if broker.ordered else healthy, [], []
@@ -132,6 +138,7 @@ def test_two_subscribers_each_get_the_payload(broker, cc):
     assert first == second == [ITEMS]
 
 
+@with_retries
 def test_pages_that_fail_come_again(broker, cc):
     sent = broker.producer(cc).pages(ITEMS, header={"order": 42})
     assert [(one.ticket.page, one.ticket.page_count) for one in sent] == [(n, 4) for n in range(4)]
@@ -165,6 +172,7 @@ def test_stopping_finishes_the_message_in_hand_and_leaves_the_rest(broker, cc):
     assert wait_until(lambda: broker.backlog() == 2)
 
 
+@with_retries
 def test_blobs_are_deleted_on_request_after_the_ack(broker, cc, store):
     if broker.server == "kafka":
         with pytest.raises(ValueError, match="other readers"):

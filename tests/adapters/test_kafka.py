@@ -57,6 +57,7 @@ def test_a_first_message_that_fails_is_not_skipped_by_a_reset_to_latest(topic, c
     assert committed.offset == offsets[tried[0]]
 
 
+@pytest.mark.slow
 def test_a_rebalance_during_a_handler_loses_nothing(topic, cc):
     send, seen = kafka.producer(cc, topic.client, topic.name), []
     send.many([[n] for n in range(12)], [{"partition": n % 4} for n in range(12)])

@@ -77,6 +77,7 @@ def test_threads_share_a_consumer(rabbit, cc):
 
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
+@pytest.mark.slow
 def test_failures_are_counted_and_end_in_the_dead_letter_exchange(rabbit, cc, kind):
     dead = f"{rabbit.name}-dead"
     rabbit.channel.queue_declare(dead, durable=True)
@@ -177,6 +178,7 @@ def test_attempts_follow_the_count_of_rabbitmq_4_3(rabbit, cc):
 
 
 @pytest.mark.parametrize("poison", [False, True])
+@pytest.mark.slow
 def test_a_quorum_queues_default_delivery_limit_drops_nothing(rabbit, cc, caplog, poison):
     redeclare(rabbit, queue_type="quorum", delivery_limit=20)
     rabbit.producer(cc)(ITEMS, **rabbit.tagged("kept"))

@@ -105,6 +105,7 @@ def test_messages_that_fail_slowly_do_not_starve_new_ones(stream, cc, monkeypatc
     assert [one for one in tries if one != "slow"] == list(range(5))
 
 
+@pytest.mark.slow
 def test_a_consumer_outlives_a_failover_and_the_loss_of_its_group(cc, caplog):
     seen = []
     with running("redis") as url, RedisStreams(url) as stream:

@@ -1,5 +1,7 @@
 """What follows a failure, with each delivery made by hand or by a stub broker."""
 
+import asyncio
+
 import celery
 import dramatiq
 import kombu
@@ -67,6 +69,11 @@ class Queue:
 def test_a_task_that_returns_early_fails_once(cc):
     queue = Queue(cc, any, str(cc.put(range(25))))
     assert (queue.outcomes(1), queue.waiting) == ({StoppedShort}, [])
+
+
+def test_an_async_task_does_not_succeed_unrun(cc):
+    queue = Queue(cc, asyncio.sleep, str(cc.put(range(25))))
+    assert (queue.outcomes(1), queue.waiting) == ({TypeError}, [])
 
 
 def test_an_outage_of_any_length_runs_the_function_once_more(cc, store):

@@ -59,11 +59,19 @@ def _values(name: str, column: Any) -> list[Any]:
     return values
 
 
+def reads_sparse_unions() -> bool:
+    """Up to release 21 at least, a slice of one has the nulls of other rows."""
+    union = pa.UnionArray.from_sparse(pa.array([0, 0], "int8"), [pa.array([None, 1])])
+    return bool(union[1:].to_pylist() == [1])
+
+
 def _exact(field: Any, column: Any) -> Any:
     extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode("latin-1")
     if getattr(field.type, "extension_name", extension).startswith("pandas."):
         raise _refusal(field.name, "has a type that only pandas knows")
     for array in tree(column):
+        if getattr(array.type, "mode", None) == "sparse" and not reads_sparse_unions():
+            raise _refusal(field.name, "has a union, which this old pyarrow would misread")
         if getattr(kind := array.type, "unit", None) == "ns":
             if pa.types.is_timestamp(kind):
                 coarse = pa.timestamp("us", kind.tz)

@@ -6,6 +6,8 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
+from claimcheck._codec.arrow_rows import reads_sparse_unions
+
 
 def _ints(bits, signed=True):
     return lambda r: r.getrandbits(bits) - (signed << (bits - 1))
@@ -101,7 +103,7 @@ def _runs(r, count, inner):
 
 def _union(r, count, inner):
     codes, members = pa.array(r.choices([2, 7], k=count), "int8"), [inner(count), inner(count)]
-    if r.random() < 0.5:
+    if r.random() < 0.5 and reads_sparse_unions():
         return pa.UnionArray.from_sparse(codes, members, ["a", "b"], [2, 7])
     offsets = pa.array(range(count), "int32")
     return pa.UnionArray.from_dense(codes, offsets, members, ["a", "b"], [2, 7])

@@ -54,6 +54,7 @@ def total(rows):
     return sum(pa.table(rows)["n"].to_pylist())
 
 
+@pytest.mark.slow
 def test_celery(cc):
     app = celery.Celery(set_as_current=False, broker="memory://", backend="cache+memory://")
     app.conf.update(

@@ -58,6 +58,15 @@ def test_a_type_that_arrow_cannot_read_back_is_refused(cc):
         cc.put(pa.table({"x": column}))
 
 
+def test_the_rows_of_a_sparse_union_are_right_or_refused(cc):
+    union = pa.UnionArray.from_sparse(pa.array([0] * 3, "int8"), [pa.array([None, 1, None])])
+    payload = cc.open(cc.put(pa.table({"x": union})))
+    try:
+        assert list(payload.batches(start=1)) == [[{"x": 1}, {"x": None}]]
+    except InvalidItem as error:
+        assert "old pyarrow" in str(error)
+
+
 def large_parents():
     count, chance = 5000, random.Random(1)
     views = pa.array([chance.randbytes(50).hex() for _ in range(count)], pa.string_view())

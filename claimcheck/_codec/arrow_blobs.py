@@ -1,17 +1,19 @@
 """A table's batch as an Arrow IPC stream: a schema, its dictionaries, and one record batch.
 
 Arrow's reader believes what a stream says of itself, and has no option to refuse compression.
-So the messages are checked first, from their flatbuffers (Message.fbs in Arrow's format):
+So the messages are checked first, from their flatbuffers (Arrow's Message.fbs and Schema.fbs):
 
 - The schema is the ticket's, byte for byte, and little-endian.
 - Nothing is compressed, and no dictionary is a delta.
-- Buffers and views add up to no more than the blob, so that validation takes linear time.
+- Names, buffers and views add up to no more than the blob, so that reading takes linear time.
 - Values are counted against `max_values`, since nulls and runs take no room.
 """
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
+from itertools import accumulate
 from struct import error as StructError
 from struct import iter_unpack, unpack_from
 from typing import Any
@@ -24,6 +26,7 @@ from ..errors import PayloadCorrupt
 from .arrow_arrays import VIEWS, lengths, tree
 
 _SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
+_TIMESTAMP, _UNION = 10, 14
 _V5 = 4
 _CONTINUE = b"\xff\xff\xff\xff"
 _END = _CONTINUE + bytes(4)
@@ -73,13 +76,33 @@ class _Flatbuffer:
         _require(self.find(field) > 0)
         return _Flatbuffer(self._data, self.find(field))
 
+    def vector(self, field: int, width: int) -> range:
+        """Where each member of a vector is, or each byte of a string."""
+        if not self.find(field):
+            return range(0)
+        start = self._follow(self.find(field)) + 4
+        return range(start, start + width * unpack_from("<I", self._data, start - 4)[0], width)
+
+    def tables(self, field: int) -> Iterator[_Flatbuffer]:
+        return (_Flatbuffer(self._data, at) for at in self.vector(field, 4))
+
     def total(self, field: int, member: int) -> int:
         """The sum of one member over a vector of pairs."""
-        if not self.find(field):
-            return 0
-        start = self._follow(self.find(field)) + 4
-        end = start + 16 * unpack_from("<I", self._data, start - 4)[0]
-        return sum(pair[member] for pair in iter_unpack("<QQ", self._data[start:end]))
+        pairs = self.vector(field, 16)
+        return sum(
+            pair[member] for pair in iter_unpack("<QQ", self._data[pairs.start : pairs.stop])
+        )
+
+
+def _schema_sizes(node: _Flatbuffer, children: int = 1, metadata: int = 2) -> Iterator[int]:
+    """The bytes in each part of a schema, as often as it is used. A field has other slots."""
+    for pair in node.tables(metadata):
+        yield 4 + len(pair.vector(0, 1)) + len(pair.vector(1, 1))
+    for field in node.tables(children):
+        yield 4 + len(field.vector(0, 1))
+        if field.number(2, "B") in (_TIMESTAMP, _UNION):
+            yield len(field.table(3).vector(1, 1))  # the zone, or the members' codes
+        yield from _schema_sizes(field, 5, 6)
 
 
 def _require(holds: bool) -> None:
@@ -99,6 +122,7 @@ def count_values(raw: Any) -> int:
         kinds.append(kind)
         if kind == _SCHEMA:
             _require(header.number(0, "<h") == body == 0)
+            _require(all(total <= size for total in accumulate(_schema_sizes(header))))
         else:
             if kind == _DICTIONARY:
                 _require(not header.number(2, "B"))
@@ -126,7 +150,7 @@ def decode(raw: bytes, count: int, schema: str, limits: Limits) -> Any:
         _require(sum(pc.sum(lengths(array)).as_py() or 0 for array in views) <= len(raw))
         batch.validate(full=True)
         str(batch.schema)  # names and zones must be UTF-8
-    except (pa.ArrowException, StructError, ValueError, LookupError, OSError, AssertionError):
+    except (pa.ArrowException, StructError, ValueError, LookupError, OSError, RecursionError):
         raise PayloadCorrupt(
             "the blob matches its digest but holds no valid table; check the program that wrote it"
         ) from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator
+from datetime import datetime, timedelta, timezone
 from functools import reduce
 from itertools import repeat
 from operator import setitem
@@ -19,6 +20,7 @@ from .arrow_arrays import LIST_VIEWS, VIEWS, children, lengths, spread, tree
 
 _RUN = 256
 _ROWS_AT_ONCE = 8 * _RUN
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _OBJECT_BYTES = 64
 _UNNAMED_LEVEL = re.compile(r"__index_level_\d+__")
 
@@ -53,10 +55,22 @@ def _refusal(name: str, why: str) -> InvalidItem:
 
 def _values(name: str, column: Any) -> list[Any]:
     try:
-        values: list[Any] = column.to_pylist()
+        values: list[Any] = (
+            _zoned(column) if getattr(column.type, "tz", None) else column.to_pylist()
+        )
     except (pa.ArrowException, ValueError, ArithmeticError, LookupError, OSError, TypeError):
         raise _refusal(name, "has a value, a zone or field names that Python cannot hold") from None
     return values
+
+
+def _zoned(column: Any) -> list[datetime | None]:
+    """Arrow would look the zone up again for each value."""
+    kind = pa.timestamp("us", column.type.tz)
+    zone = pa.scalar(0, kind).as_py().tzinfo
+    return [
+        None if micros is None else (_EPOCH + timedelta(0, 0, micros)).astimezone(zone)
+        for micros in column.cast(kind).cast("int64").to_pylist()
+    ]
 
 
 def reads_sparse_unions() -> bool:

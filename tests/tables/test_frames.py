@@ -72,6 +72,14 @@ def test_a_page_keeps_its_labels_its_categories_and_a_column_of_nulls(cc):
         )
 
 
+def test_rows_keep_the_zone_across_a_change_of_clocks(cc):
+    times = pd.date_range("2024-10-27", periods=5, freq="h", tz="Europe/Berlin")
+    rows = cc.open(cc.put(pd.DataFrame({"at": times})))
+    assert [(row["at"].isoformat(), str(row["at"].tzinfo)) for row in rows] == [
+        (moment.isoformat(), "Europe/Berlin") for moment in times
+    ]
+
+
 def test_rows_have_named_levels_of_the_index_and_no_others(cc):
     frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
     assert list(cc.open(cc.put(frame[1:]))) == [{"a": 2, "b": "y"}]

@@ -1,6 +1,7 @@
 """Blobs that match their digests, and are wrong all the same."""
 
 import json
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -37,7 +38,18 @@ def shared_views():
     return stream_of(pa.record_batch({"x": column})).replace(views, views[:16] * 3)
 
 
+def shared_names():
+    """Each entry in the schema's vector of fields leads to the first, whose name is long."""
+    raw = bytearray(stream_of(pa.record_batch([[1, 2, 3]] * 77, ["x" * 10_000] + ["y"] * 76)))
+    vector = raw.index(struct.pack("<I", 77)) + 4
+    [first] = struct.unpack_from("<I", raw, vector)
+    struct.pack_into("<77I", raw, vector, *range(first, first - 4 * 77, -4))
+    assert pa.ipc.open_stream(bytes(raw)).schema.names == ["x" * 10_000] * 77
+    return bytes(raw)
+
+
 WRONG = {
+    "fields that share their name": shared_names(),
     "zstd inside": stream_of(BATCH, compression="zstd"),
     "lz4 inside": stream_of(BATCH, compression="lz4"),
     "old metadata": stream_of(BATCH, metadata_version=pa.ipc.MetadataVersion.V4),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 from typing import Any
 
@@ -16,8 +18,12 @@ class Asyncpg(Database):
     def in_transaction(self) -> bool:
         return bool(self.connection.is_in_transaction())
 
-    def transaction(self) -> Any:
-        return self.connection.transaction()
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            await _to_its_end(stack.enter_async_context(self.connection.transaction()))
+            yield
+            await _to_its_end(stack.aclose())
 
     def read(self, sql: str, values: Values) -> Steps[Rows]:
         text, names = _numbered(sql)
@@ -28,6 +34,17 @@ class Asyncpg(Database):
         status = yield from resolved(self.connection.execute(text, *(values[n] for n in names)))
         count = status.split()[-1]  # "INSERT 0 1", but "CREATE TABLE"
         return int(count) if count.isdigit() else 0
+
+
+async def _to_its_end(step: Awaitable[object]) -> None:
+    """asyncpg leaves a cancelled BEGIN open, and the caller's later writes would never commit."""
+    import asyncio
+
+    task = asyncio.ensure_future(step)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await task
 
 
 @cache

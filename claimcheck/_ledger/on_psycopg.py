@@ -34,6 +34,8 @@ class Psycopg(Database):
         return self.connection.pgconn.transaction_status in self._open
 
     def transaction(self) -> Any:
+        if self.connection.pgconn.pipeline_status:  # a lost claim's row count would come too late
+            raise RuntimeError("the ledger cannot run in pipeline mode; enter that inside `apply`")
         return self.connection.transaction()
 
     def atomically(self, body: Steps[T]) -> Steps[T]:

@@ -270,11 +270,11 @@ def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid 
 def _json_in(context: Context, message: Message, model: Any) -> bytes:
     text = str(message) if isinstance(message, Ticket) else message
     data = message_bytes(json_of(text) if isinstance(text, Mapping) else text, context.limits)
-    if b'"detail-type"' in data and "detail" not in model.__pydantic_fields__:
-        data = detail_of(data) or data
     if b'"Notification"' in data and message_kind(data) == "envelope":
         found = classify(data, context.limits)
         data = message_bytes(found.body if isinstance(found, Plain) else str(found), context.limits)
+    if b'"detail-type"' in data and "detail" not in getattr(model, "__pydantic_fields__", ()):
+        data = detail_of(data) or data
     if _TICKET.match(data) and not getattr(model, "__pydantic_root_model__", False):
         raise InvalidTicket("the message is a ticket, not a model; read it with open()")
     return data

@@ -17,6 +17,7 @@ from urllib3 import PoolManager
 
 from claimcheck import ClaimCheck
 from claimcheck.stores import MinioStore, S3Store
+from tests.faults.shapes import SHAPES, shape_for
 from tests.stores.kinds import fill, payload_keys
 from tests.support.proxy import Proxy
 
@@ -71,8 +72,9 @@ def claim_check(bucket, **settings):
 
 
 def round_trip(cc, tag, count):
-    items = [{"tag": tag, "n": n} for n in range(count)]
-    assert list(cc.open(str(cc.put(items)))) == items
+    shape = shape_for(tag)
+    items = list(map(shape.item, range(tag, tag + count)))
+    assert list(shape.open(cc, shape.put(cc, items))) == items
 
 
 def threads(bucket, fraction):
@@ -90,10 +92,14 @@ def threads(bucket, fraction):
 def readers(bucket, fraction):
     """1,000 async readers at once, each of a payload of three batches, in three rounds."""
     with claim_check(bucket, batch_size=100) as cc:
-        tickets = [str(cc.put(range(tag, tag + 300))) for tag in range(10)]
+        lists = [list(map(shape_for(tag).item, range(tag, tag + 300))) for tag in range(10)]
+        messages = [shape_for(tag).put(cc, items) for tag, items in enumerate(lists)]
 
         async def read(tag):
-            assert [n async for n in cc.open(tickets[tag])] == list(range(tag, tag + 300))
+            items = iter(lists[tag])
+            async for item in shape_for(tag).open(cc, messages[tag]):
+                assert item == next(items)
+            assert list(items) == []
 
         async def one_round():
             await asyncio.gather(*(read(n % 10) for n in range(int(1000 * fraction))))
@@ -155,17 +161,22 @@ def series(bucket, fraction):
 
 
 def scale(bucket, fraction):
-    """One payload of 5 million items, and one of 50 million."""
+    """In each shape, one payload of 5 million items, and one of 50 million."""
     counts = [int(millions * 1_000_000 * fraction) for millions in (5, 50)]
-    return {f"{count:,} items": in_own_process(one_payload, bucket, count) for count in counts}
+    return {
+        f"{name}, {count:,} items": in_own_process(one_payload, bucket, shape, count)
+        for name, shape in SHAPES.items()
+        for count in counts
+    }
 
 
-def one_payload(bucket, count):
+def one_payload(bucket, shape, count):
     with claim_check(bucket) as cc:
         start = time.perf_counter()
-        ticket = cc.put({"n": n} for n in range(count))
+        message = shape.put(cc, map(shape.item, range(count)))
         middle = time.perf_counter()
-        assert sum(item["n"] for item in cc.open(str(ticket))) == count * (count - 1) // 2
+        total = sum(x["n"] if type(x) is dict else x.n for x in shape.open(cc, message))
+        assert total == count * (count - 1) // 2
         seconds = {"put s": middle - start, "read s": time.perf_counter() - middle}
     return {name: round(s, 2) for name, s in seconds.items()} | {"peak MB": megabytes("VmHWM")}
 

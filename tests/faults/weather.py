@@ -1,7 +1,7 @@
 """Seeded runs through a proxy that injects faults between the library and Ceph.
 
 A run stores a payload, checks it, and reads it. Its seed picks the client, the API (sync or
-async), whether the put has an idempotency key, the faults, and one of these scenarios:
+async), whether the put has an idempotency key, the payload's shape, the faults, and a scenario:
 
     passing   each request fails at most twice in a row: the exact items, with no error allowed
     lasting   faults go on, and requests stall and drip: the exact items, or StoreUnavailable
@@ -16,6 +16,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 
 from claimcheck import (
@@ -25,6 +26,7 @@ from claimcheck import (
     StoreMisconfigured,
     StoreUnavailable,
 )
+from tests.faults.shapes import Field, shape_for
 from tests.support import servers
 from tests.support.proxy import Proxy
 
@@ -76,7 +78,8 @@ class Run:
             self.scenario, ()
         )
         count = self.random.randrange(BATCH_SIZE + 1, 10 * BATCH_SIZE)
-        self.items = [{"n": n, "data": self.random.randbytes(40)} for n in range(count)]
+        self.shape = shape_for(seed + seed // 4 + seed // len(MIXES))  # each mix gets each in turn
+        self.items = list(map(self.shape.item, range(count)))
         self.endpoint, self.longest_silence = endpoint, 0.0
 
     def __call__(self):
@@ -89,7 +92,8 @@ class Run:
             self.direct.client.put_bucket_lifecycle_configuration(
                 Bucket=self.bucket.name, LifecycleConfiguration={"Rules": [THEIR_RULE]}
             )
-            settings = {"batch_size": BATCH_SIZE, "inline": False, "max_message_bytes": 1200}
+            budget = 2000 if isinstance(self.shape, Field) else 1200  # so that some need an index
+            settings = {"batch_size": BATCH_SIZE, "inline": False, "max_message_bytes": budget}
             with ClaimCheck(store, timeout=f"{self.timeout}s", **settings) as self.cc:
                 try:
                     outcome = self.send_and_read()
@@ -116,27 +120,26 @@ class Run:
 
     def put(self):
         """With a key, a producer tries again after an error."""
+        put = partial(self.shape.put, self.cc, self.items, idempotency_key=self.key)
         for tries_left in reversed(range(3 if self.key else 1)):
             try:
-                ticket = self.call(
-                    lambda: self.cc.put(iter(self.items), idempotency_key=self.key),
-                    lambda: self.cc.aput(iter(self.items), idempotency_key=self.key),
-                )
+                message = self.call(put, partial(put, awaits=True))
             except self.allowed:
                 if not tries_left:
                     raise
             else:
                 with ClaimCheck(self.direct) as direct:
-                    assert list(direct.open(str(ticket))) == self.items, "a ticket without blobs"
-                return ticket
+                    stored = list(self.shape.open(direct, message))
+                    assert stored == self.items, "a ticket without blobs"
+                return message
 
     def send_and_read(self):
-        ticket = self.put()
+        message = self.put()
         if self.key:
-            assert self.put() == ticket, "two tickets for one key"
+            assert self.put() == message, "two tickets for one key"
+        payload, got = self.shape.open(self.cc, message), []
         if self.scenario == "damaged":
-            return self.read_damaged(ticket)
-        payload, got = self.cc.open(str(ticket)), []
+            return self.read_damaged(payload, payload.ticket)
         self.call(payload.verify, payload.averify)
         self.read(payload, got)
         assert got == self.items, "items are lost"
@@ -152,7 +155,7 @@ class Run:
         finally:
             assert got == self.items[: len(got)], "a wrong item"
 
-    def read_damaged(self, ticket):
+    def read_damaged(self, payload, ticket):
         number, got = self.random.randrange(ticket.batch_count), []
         key = f"{ticket.folder}/{number:06d}"
         stored = self.direct.get(key, 1 << 20)
@@ -163,7 +166,7 @@ class Run:
             self.direct.put(key, damage)
         expected = PayloadMissing if damage is None else PayloadCorrupt
         try:
-            self.read(self.cc.open(str(ticket)), got)
+            self.read(payload, got)
         except expected as error:
             assert len(got) == number * BATCH_SIZE, "not just the items before the damage"
             return type(error).__name__

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import asyncpg
 import pytest
+from asyncpg.transaction import Transaction
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker
 
@@ -39,6 +40,28 @@ def test_a_cancelled_batch_leaves_nothing_and_the_connection_usable(cc, consumer
     assert lines_in(url) == list(range(10))
     assert consumer.wait(ledger.aprocess(cc.open(ticket), inserting(consumer))) == (2, 1, False)
     assert lines_in(url) == list(range(25))
+
+
+@on_asyncpg
+@pytest.mark.parametrize("end", ["start", "__aexit__"])
+def test_cancelling_at_either_end_leaves_no_transaction_open(cc, consumer, url, monkeypatch, end):
+    ledger, ticket = Ledger(consumer.connection, "orders"), cc.put(range(5))
+    consumer.ledger.prune()
+    original = getattr(Transaction, end)
+
+    def cancelled_meanwhile(*given):
+        consumer.loop.call_soon(task.cancel)
+        return original(*given)
+
+    with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+        patch.setattr(Transaction, end, cancelled_meanwhile)
+        task = consumer.loop.create_task(ledger.aprocess(cc.open(ticket), inserting(consumer)))
+        consumer.wait(task)
+    assert not consumer.connection.is_in_transaction()
+    consumer.apply([5])
+    assert 5 in lines_in(url)
+    consumer.process(cc.open(ticket))
+    assert lines_in(url) == list(range(6))
 
 
 @each_async_kind

@@ -117,6 +117,18 @@ def test_a_worker_needs_no_grant_to_change_or_delete_a_record(cc, new_consumer, 
     assert lines_in(url) == list(range(31))
 
 
+@only("kind", ["postgres-driver"])
+def test_pipeline_mode_works_inside_apply_and_is_refused_around_it(cc, consumer, url):
+    def apply(batch):
+        with consumer.connection.pipeline():
+            consumer.apply(batch)
+
+    consumer.ledger.process(cc.open(cc.put(range(15))), apply)
+    with consumer.connection.pipeline(), pytest.raises(RuntimeError, match="pipeline"):
+        consumer.process(cc.open(cc.put([15])))
+    assert lines_in(url) == list(range(15))
+
+
 def test_importing_the_ledger_imports_no_driver():
     code = "import sys; from claimcheck import Ledger; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

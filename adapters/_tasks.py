@@ -44,11 +44,8 @@ def skip_rest(payload: Payload[Any]) -> None:
 
 def is_stream(value: object) -> bool:
     """Whether no serializer could carry it, so that it is meant as a payload."""
-    return isinstance(value, Iterator | Payload | Ticket) or _is_table(type(value))
-
-
-def _is_table(kind: type) -> bool:
-    return hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "collect_batches")
+    table = any(hasattr(type(value), name) for name in ("__arrow_c_stream__", "collect_batches"))
+    return table or isinstance(value, Iterator | Payload | Ticket)
 
 
 def _is_result(value: object) -> bool:

@@ -68,9 +68,8 @@ class _Result(AsyncResult):  # type: ignore[misc]
     @property
     def supports_native_join(self) -> bool:
         """A group's native join would read the backend past `get`."""
-        return (
-            not (self.payloads and self.payloads.returns_payload) and super().supports_native_join
-        )
+        stores = self.payloads and self.payloads.returns_payload
+        return not stores and bool(super().supports_native_join)
 
 
 class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]

@@ -167,11 +167,10 @@ class _Receiver(Receiver):
 
     async def nack(self, incoming: Incoming, delay: float) -> None:
         # A store outage fails every message alike, so none would gain from the room.
-        stuck = incoming.attempt >= _MANY_ATTEMPTS and not isinstance(
-            incoming.error, ClaimCheckError | None
-        )
+        own = not isinstance(incoming.error, ClaimCheckError | None)
+        stuck = incoming.poison or (own and incoming.attempt >= _MANY_ATTEMPTS)
         try:
-            if (incoming.poison or stuck) and await self._make_room(incoming):
+            if stuck and await self._make_room(incoming):
                 return
         except errors.Error as error:
             self._log(f"a failing message may block others, and was not moved: {error!r}", incoming)
@@ -183,18 +182,20 @@ class _Receiver(Receiver):
         most = info.config.max_ack_pending or 0  # 1 asks for order
         if not 1 < most < 2 * info.num_ack_pending:
             return False
-        subject = self.dead_letters or f"claimcheck.dead.{self.stream}.{self.durable}"
-        try:
-            await self.jetstream.find_stream_name_by_subject(subject)
-        except NotFoundError:
-            if self.dead_letters:
-                raise
-            copies = (await self.jetstream.stream_info(self.stream)).config.num_replicas
-            name = f"{self.stream}_{self.durable}_dead"
-            await self.jetstream.add_stream(name=name, subjects=[subject], num_replicas=copies)
+        subject = self.dead_letters or await self._own_dead_letters()
         await self._move(incoming, subject)
         self._log(f"failing messages crowd max_ack_pending; one is moved to {subject}", incoming)
         return True
+
+    async def _own_dead_letters(self) -> str:
+        """The subject of a stream that is made at first need."""
+        name = f"{self.stream}_{self.durable}_dead"
+        try:
+            await self.jetstream.stream_info(name)
+        except NotFoundError:
+            copies = (await self.jetstream.stream_info(self.stream)).config.num_replicas
+            await self.jetstream.add_stream(name=name, subjects=[name], num_replicas=copies)
+        return name
 
     def _log(self, text: str, incoming: Incoming) -> None:
         log_failure(text, broker=self.broker, queue=self.queue, message_id=incoming.id)

@@ -12,6 +12,7 @@ RECIPES = sorted(Path(__file__).parents[2].glob("examples/recipes/*.py"))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_the_example_delivers_its_order(example, request, tmp_path):
     name, arguments = example.stem.split("_")[1], []
     environment = os.environ | {"STORE": str(tmp_path)}

@@ -133,7 +133,7 @@ def test_more_failing_messages_than_max_ack_pending_block_no_good_one(
 
 def test_a_message_that_cannot_be_moved_out_of_the_way_stays(jetstream, cc, caplog):
     js, name = jetstream.js, jetstream.name
-    jetstream.wait(js.add_stream(name=f"{name}_first_dead", subjects=[f"{name}-taken"]))
+    jetstream.wait(js.update_stream(name=name, subjects=[name, f"{name}_first_dead"]))  # a loop
     jetstream.subscribe = lambda plain=jetstream.subscribe: plain(max_ack_pending=2)
     for _ in range(2):
         jetstream.wait(js.publish(name, b"x"))

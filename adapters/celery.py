@@ -183,6 +183,7 @@ class PayloadTask(SendsPages, celery.Task):  # type: ignore[misc]
     # Receiving
 
     def start_strategy(self, app: Any, consumer: Any, **options: Any) -> Any:
+        """Celery's hook at a worker's start. Raises `ValueError` for an unsafe broker setting."""
         self._check_broker()
         return holding(super().start_strategy(app, consumer, **options), self._driver, consumer)
 
@@ -266,8 +267,8 @@ def payload_task(
         arguments: The names of the parameters that take a list, a generator, a table or a ticket.
         item_type: The type of their items, or a dict with one for each name.
         on_invalid: Gets each item that fails its type, and the error; reading goes on.
-        returns_payload: Store the returned list or table, and keep only its ticket as the result.
-            A returned generator or `Payload` is always stored. `get()` gives a `Payload`.
+        returns_payload: Store the returned list, and keep only its ticket as the result.
+            A generator, table or `Payload` is always stored. `get()` gives a `Payload`.
         result_type: The type of the result's items. Implies `returns_payload`.
         on_error: Takes over a message that cannot succeed; gets the error and Celery's request.
         broker_limit: The broker's largest message in bytes, if it is not the default.

@@ -153,8 +153,8 @@ def payload_actor(
         arguments: The names of the parameters that take a list, a generator, a table or a ticket.
         item_type: The type of their items, or a dict with one for each name.
         on_invalid: Gets each item that fails its type, and the error; reading goes on.
-        returns_payload: Store the returned list or table, and keep only its ticket as the result.
-            A returned generator or `Payload` is always stored. `get_result()` gives a `Payload`.
+        returns_payload: Store the returned list, and keep only its ticket as the result.
+            A generator, table or `Payload` is always stored. `get_result()` gives a `Payload`.
         result_type: The type of the result's items. Implies `returns_payload`.
         broker_limit: The broker's largest message in bytes, if it is not the default.
         log_details: Add the exception's text and traceback, which may quote items, to the log.

@@ -5,10 +5,11 @@ import pickle
 import random
 import time
 
+import pydantic
 import pytest
 from botocore.exceptions import ClientError, EndpointConnectionError
 
-from claimcheck import ClaimCheck, TooLarge
+from claimcheck import ClaimCheck, Payload, TooLarge
 from claimcheck.adapters import NotSent, current_delivery, sns, sqs
 from tests.adapters.brokers import Sqs, running
 from tests.support.servers import wait_until
@@ -249,3 +250,10 @@ def test_a_refused_fifo_message_is_not_overtaken(fifo, cc, groups):
         send.many(pages, each(pages))
     send.many(caught.value.unsent, each(caught.value.unsent))
     assert sorted(arrived, key=groups.__getitem__) == sorted(range(5), key=groups.__getitem__)
+
+
+def test_a_key_holds_for_a_model_that_has_no_list_this_time(fifo, cc):
+    note = pydantic.create_model("Note", lines=(Payload[int] | None, None))()
+    for key in (None, None, "a", "a", "b"):
+        fifo.producer(cc)(note, idempotency_key=key)
+    assert fifo.backlog() == 4

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
-from typing import Any
 
 from .._runtime.steps import Steps
 from .database import PARAMETER, Database, Rows, Values, resolved

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from .. import _telemetry as telemetry
-from .._format.messages import Message, Pointer, classify
+from .._format.json_depth import nests_deeper
+from .._format.messages import Message, Pointer, classify, json_of
 from .._format.ticket import DEFAULT_LIMITS, Ticket, message_bytes
 from .._limits import Limits, require_count
 from .._reading.payload import Payload
 from .._runtime.steps import is_async
+from ..errors import InvalidTicket
 
 
 def _require_threshold(over_items: int | None, over_bytes: int | None) -> None:
@@ -35,6 +39,20 @@ def _message_of(given: object) -> Message:
     return given
 
 
+def _tickets_in(model: bytes, limits: Limits) -> list[Ticket]:
+    def note(members: dict[str, Any]) -> dict[str, Any]:
+        if "claimcheck" in members:
+            with suppress(InvalidTicket):
+                tickets.append(Ticket.parse(json_of(members), limits))
+        return members
+
+    tickets: list[Ticket] = []
+    if b'"claimcheck"' in model and not nests_deeper(model, limits.max_depth):
+        with suppress(ValueError):
+            json.loads(model, object_hook=note)
+    return tickets
+
+
 def is_large(
     message: Message | Payload[Any],
     *,
@@ -44,17 +62,18 @@ def is_large(
 ) -> bool:
     """Whether what a message stands for is past either threshold. Makes no request.
 
-    `over_bytes` counts encoded bytes, before compression. An AWS pointer is always large.
+    `over_bytes` counts encoded bytes, before compression. An AWS pointer is always large,
+    and a model counts with all its lists.
     Raises `ValueError` without a threshold, and `InvalidTicket` for a malformed ticket.
     """
     _require_threshold(over_items, over_bytes)
     found = classify(_message_of(message), limits)
     if isinstance(found, Pointer):
         return True  # it states no size, and was made because its body did not fit
-    if isinstance(found, Ticket):
-        items, size = found.count if found.kind == "items" else 0, found.raw_bytes
-    else:
-        items, size = 0, len(message_bytes(found.body, limits))
+    data = b"" if isinstance(found, Ticket) else message_bytes(found.body, limits)
+    tickets = [found] if isinstance(found, Ticket) else _tickets_in(data, limits)
+    items = sum(ticket.count for ticket in tickets if ticket.kind == "items")
+    size = len(data) + sum(ticket.raw_bytes for ticket in tickets)
     return (over_items is not None and items > over_items) or (
         over_bytes is not None and size > over_bytes
     )

@@ -93,3 +93,14 @@ def test_lambda_hands_over_the_model_in_an_eventbridge_event(cc):
 def test_a_mistaken_model_option_is_refused(cc, options):
     with pytest.raises(TypeError, match="model"):
         MemoryBroker().consumer(cc, **options)
+
+
+@pytest.mark.parametrize("through_sns", [False, True])
+def test_a_model_that_eventbridge_put_on_a_queue(cc, through_sns):
+    body = json.dumps({"id": "1", "detail-type": "order", "detail": json.loads(cc.dumps(order()))})
+    if through_sns:
+        body = json.dumps({"Type": "Notification", "TopicArn": "arn", "Message": body})
+    broker, seen = MemoryBroker(), []
+    broker.publish(body)
+    broker.consumer(cc, model=Order, delete=True).run(lambda one: seen.append(contents(one)))
+    assert seen == [contents(order())]

@@ -314,6 +314,13 @@ def test_a_model_is_read_from_an_eventbridge_event_unless_it_is_the_event(cc):
             assert list(got.rows) == [(1,)]
 
 
+def test_a_model_is_renewed_field_by_field(cc):
+    box = cc.loads(cc.dumps(Box(Label="", parcels=range(3000))), Box)
+    old, box.parcels = box.parcels.ticket, cc.open(cc.renew(box.parcels.ticket, "90d"))
+    new = cc.loads(cc.dumps(box), Box).parcels
+    assert (new.ticket.id, new.ticket.expires > old.expires, len(list(new))) == (old.id, True, 3000)
+
+
 def test_a_root_model_travels_as_its_ticket(cc):
     numbers = RootModel[Payload[int]]
     assert list(cc.loads(cc.dumps(numbers([1, 2])), numbers).root) == [1, 2]

@@ -2,8 +2,9 @@ import asyncio
 import json
 
 import pytest
+from pydantic import BaseModel
 
-from claimcheck import ClaimCheck
+from claimcheck import ClaimCheck, Payload
 from claimcheck.guards import is_large, route
 from tests.fuzz.forging import envelope, pointer
 
@@ -66,3 +67,13 @@ def test_mistakes_name_their_remedy(cc):
         named(over_items=1)([1, 2])
     with pytest.raises(TypeError, match="pass that message itself"):
         named(over_items=1)(cc.open("[1]", plain=json.loads))
+
+
+def test_a_model_is_routed_by_all_of_its_lists(cc):
+    class Order(BaseModel):
+        lists: list[Payload[int]]
+        note: dict = {"claimcheck": "no ticket"}
+
+    send = cc.wrap(route(small=lambda _: "small", large=lambda _: "large", over_items=30))
+    for last, queue in (10, "small"), (11, "large"):
+        assert send(Order(lists=[range(20), range(last)])).result == queue

@@ -4,11 +4,22 @@ import shutil
 from datetime import datetime, timezone
 from pathlib import Path
 
+import pyarrow
 import pytest
 
 from claimcheck import ClaimCheck, Encryption
 from claimcheck._format import layout as keys
-from tests.fixtures.samples import BODIES, COLUMN_ITEMS, COLUMNS, HEADER, ITEMS, KEYS, Pair, Patch
+from tests.fixtures.samples import (
+    BODIES,
+    COLUMN_ITEMS,
+    COLUMNS,
+    HEADER,
+    ITEMS,
+    KEYS,
+    Pair,
+    Patch,
+    saved_frame,
+)
 from tests.support.values import fingerprint
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "v1"
@@ -57,6 +68,14 @@ def test_columns(name):
     start = COLUMN_ITEMS[name].index(COLUMNS[-1][0])
     patches = next(cc.open(message, Patch).batches(start=start))
     assert [p.model_fields_set for p in patches] == [p.model_fields_set for p in COLUMNS[-1]]
+
+
+def test_a_table():
+    saved = SAVED.with_name("tables")
+    cc = ClaimCheck(saved / "store", lifecycle=False)
+    payload = cc.open((saved / "tickets" / "frame.json").read_text())
+    assert pyarrow.table(payload).to_pandas().equals(saved_frame())
+    assert [row["line"] for row in payload] == [7, 8, 9]
 
 
 def test_the_recipe_for_cut_never_changes(open_saved, cc):

@@ -78,23 +78,17 @@ class Coverage:
 
     def rule_added_since(self, before: Coverage) -> Rule | None:
         """Our rule for this TTL as the store now holds it, if it was not there `before`."""
-        name, old = (
-            rules.our_rule(self._store.prefix, self._ttl)["ID"],
-            {r.id for r in before.rules},
-        )
+        name = rules.our_rule(self._store.prefix, self._ttl)["ID"]
+        old = {rule.id for rule in before.rules}
         return next((r for r in self.rules if r.id.rstrip("+") == name and r.id not in old), None)
 
     def withdraw_if_wider(self, before: Coverage) -> None:
         """A store that has dropped our rule's filter would expire other people's objects."""
-        rule = self.rule_added_since(before)
-        if (
-            rule
-            and self.lifecycle
-            and not (rule.understood and rule.prefix.startswith(self.folder))
-        ):
+        rule, held = self.rule_added_since(before), self.lifecycle
+        if rule and held and not (rule.understood and rule.prefix.startswith(self.folder)):
             logger.warning("Withdrawing the rule %s, which came back too wide.", rule.id)
-            rest = rules.without_rule(self.lifecycle.xml, rule)
-            self._store.write_rules(self.lifecycle._replace(xml=rest) if rest else None)
+            rest = rules.without_rule(held.xml, rule)
+            self._store.write_rules(held._replace(xml=rest) if rest else None)
             raise StoreMisconfigured(
                 f"{self._store.url} applied our rule to more than {self.folder}, so it was"
                 " withdrawn; leave expiry to the sweep"

@@ -28,20 +28,17 @@ class ExpiredListing:
     def next_expired(self, most: int) -> list[Entry]:
         """The expired ones among the next `most` objects. Blocks."""
         entries = self._entries or self._list(self._folder, self._after)
-        self._entries, expired = None, []
+        self._entries, expired, records = None, [], self._folder + layout.RECORDS
         for seen, entry in enumerate(entries, 1):
             expiry = layout.expiry_of(entry.key, entry.modified)
-            if not self._records and self._is_past_expired_payloads(entry, expiry):
+            is_live = expiry is not None and expiry > self._moment
+            if not self._records and (is_live or entry.key.startswith(records)):
                 if self._in_order:
                     break
-            elif expiry is not None and expiry <= self._moment:
+            elif expiry is not None and not is_live:
                 expired.append(entry)
             if seen == most:
                 self._entries, self._after = entries, entry.key
                 return expired
         self.ended = True
         return expired
-
-    def _is_past_expired_payloads(self, entry: Entry, expiry: datetime | None) -> bool:
-        in_records = entry.key.startswith(self._folder + layout.RECORDS)
-        return in_records or (expiry is not None and expiry > self._moment)

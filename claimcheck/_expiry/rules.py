@@ -108,10 +108,7 @@ def _rule(element: ElementTree.Element) -> Rule:
     prefixes = {text for path, text in leaves if path in _PREFIXES}
     conditions = [path for path in texts if path.startswith("Filter/")]
     understood = len(prefixes) <= 1 and all(map(_KNOWN_FILTER.fullmatch, conditions))
-    outside, has_filter = (
-        element.find("{*}Prefix") is not None,
-        element.find("{*}Filter") is not None,
-    )
+    outside, has_filter = (element.find(name) is not None for name in ("{*}Prefix", "{*}Filter"))
     return Rule(
         id=texts.get("ID", ""),
         enabled=texts.get("Status") == "Enabled",

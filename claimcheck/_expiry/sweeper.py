@@ -67,10 +67,8 @@ class Sweeper:
 
     def _round(self, upload_folder: str, stamp: datetime | None) -> Iterator[bool]:
         """Yields after each short listing and its delete, if more may be left."""
-        store = self._store
-        stamp = stamp or next(
-            (e.modified for e in store.current_entries(upload_folder + "/")), None
-        )
+        store, uploaded = self._store, upload_folder + "/"
+        stamp = stamp or next((entry.modified for entry in store.current_entries(uploaded)), None)
         if stamp is None:
             return
         cutoff, in_order = stamp - GRACE, store.lists_in_order

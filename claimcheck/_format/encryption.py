@@ -13,6 +13,7 @@ import os
 import re
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -24,32 +25,6 @@ from .ticket import ENCRYPTION, SIGNED_HEADER, Seal, Ticket
 
 _NONCE_BYTES = 12
 _TAG_BYTES = 16
-
-
-class Cipher:
-    """Encrypts the blobs of one payload."""
-
-    def __init__(self, key: bytes) -> None:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-        self._aes = AESGCM(key)
-
-    def encrypt(self, frame: bytes, name: str) -> bytes:
-        nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._aes.encrypt(nonce, frame, name.encode())
-
-    def decrypt(self, stored: bytes, name: str) -> bytes:
-        from cryptography.exceptions import InvalidTag
-
-        try:
-            if len(stored) >= _NONCE_BYTES + _TAG_BYTES:
-                view = memoryview(stored)
-                return self._aes.decrypt(view[:_NONCE_BYTES], view[_NONCE_BYTES:], name.encode())
-        except InvalidTag:
-            pass
-        raise PayloadCorrupt(
-            "the blob was not encrypted for this payload and position; send it again"
-        )
 
 
 class Encryption:
@@ -85,41 +60,58 @@ class Encryption:
     def __repr__(self) -> str:
         return f"<Encryption with keys {list(self._keys)}>"
 
-    def _mac(self, key_id: str, text: str) -> bytes:
-        return hmac.digest(self._keys[key_id], f"claimcheck {text}".encode(), "sha256")
 
-    def _key_check(self, key_id: str) -> str:
-        return self._mac(key_id, "check")[:4].hex()
+class Cipher:
+    """Encrypts and signs one payload: that of `seal`, or else a new one."""
 
-    def new_seal(self) -> Seal:
-        return Seal(self.write_with, self._key_check(self.write_with), os.urandom(16).hex())
+    def __init__(self, encryption: Encryption, seal: Seal | None = None) -> None:
+        key_id = seal.key_id if seal else encryption.write_with
+        self._key = encryption._keys.get(key_id, b"")
+        check = self._mac("check")[:4].hex()
+        self._seal = seal or Seal(key_id, check, os.urandom(16).hex())
+        if not self._key or self._seal.key_check != check:
+            raise _no_key(self._seal)
 
-    def cipher(self, seal: Seal) -> Cipher:
-        return Cipher(self._mac(seal.key_id, f"data {seal.salt}"))
+    def _mac(self, text: str) -> bytes:
+        return hmac.digest(self._key, f"claimcheck {text}".encode(), "sha256")
 
-    def keyed_digest(self, seal: Seal, digest: str) -> str:
-        return self._mac(seal.key_id, f"content {digest}").hex()
+    def _aes(self) -> Any:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-    def _ticket_mac(self, t: Ticket, seal: Seal) -> str:
+        return AESGCM(self._mac(f"data {self._seal.salt}"))
+
+    def encrypt(self, frame: bytes, name: str) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        sealed: bytes = self._aes().encrypt(nonce, frame, name.encode())
+        return nonce + sealed
+
+    def decrypt(self, stored: bytes, name: str) -> bytes:
+        from cryptography.exceptions import InvalidTag
+
+        view = memoryview(stored)
+        with suppress(InvalidTag):
+            if len(view) >= _NONCE_BYTES + _TAG_BYTES:
+                nonce, sealed = view[:_NONCE_BYTES], view[_NONCE_BYTES:]
+                return bytes(self._aes().decrypt(nonce, sealed, name.encode()))
+        raise PayloadCorrupt(
+            "the blob was not encrypted for this payload and position; send it again"
+        )
+
+    def keyed_digest(self, digest: str) -> str:
+        return self._mac(f"content {digest}").hex()
+
+    def mac_of(self, t: Ticket) -> str:
         extent = (t.count, t.batch_count, t.first_batch, t.span, t.first_item, t.page, t.page_count)
-        parts = (seal.salt, t.id, t.kind, int(t.created.timestamp()), *extent)
+        parts = (self._seal.salt, t.id, t.kind, int(t.created.timestamp()), *extent)
         text = "ticket " + " ".join(map(str, parts))
         if SIGNED_HEADER in t.requires:
             text = f"{SIGNED_HEADER} {text} {t.codec} {_canonical(t.header)}"
-        return self._mac(seal.key_id, text).hex()
+        return self._mac(text).hex()
 
-    def sign_new(self, ticket: Ticket, seal: Seal) -> Ticket:
-        requires = (*ticket.requires, ENCRYPTION, SIGNED_HEADER)
-        return self.sign(replace(ticket, requires=requires), seal)
-
-    def sign(self, ticket: Ticket, seal: Seal) -> Ticket:
-        return replace(ticket, encryption=replace(seal, mac=self._ticket_mac(ticket, seal)))
-
-    def verify(self, ticket: Ticket, seal: Seal) -> None:
-        if seal.key_id not in self._keys or seal.key_check != self._key_check(seal.key_id):
-            raise _no_key(seal)
-        if not hmac.compare_digest(seal.mac.encode(), self._ticket_mac(ticket, seal).encode()):
-            raise InvalidTicket("the ticket was altered after its encryption; send it again")
+    def sign(self, ticket: Ticket) -> Ticket:
+        if ticket.encryption is None:
+            ticket = replace(ticket, requires=(*ticket.requires, ENCRYPTION, SIGNED_HEADER))
+        return replace(ticket, encryption=replace(self._seal, mac=self.mac_of(ticket)))
 
 
 def _canonical(value: Any) -> str:
@@ -145,30 +137,25 @@ def _no_key(seal: Seal) -> StoreMisconfigured:
 
 def admit(encryption: Encryption | None, ticket: Ticket | None) -> None:
     """Refuse what a reader with keys must not trust. None stands for a message with no ticket."""
-    if encryption is None:
-        return
-    if ticket is not None and ticket.encryption is not None:
-        encryption.verify(ticket, ticket.encryption)
-    elif not encryption.allow_plain:
+    if encryption and not ((ticket and cipher_for(encryption, ticket)) or encryption.allow_plain):
         raise InvalidTicket(
             "the message is not encrypted, but this reader has keys;"
             " pass allow_plain=True to Encryption while producers move over"
         )
 
 
-def keys_for(encryption: Encryption | None, ticket: Ticket, seal: Seal) -> Encryption:
-    """The keys, once they are known to fit an encrypted ticket."""
+def cipher_for(encryption: Encryption | None, ticket: Ticket) -> Cipher | None:
+    """None for a plain ticket. Raises unless the keys fit it, and it is as it was signed."""
+    if (seal := ticket.encryption) is None:
+        return None
     if encryption is None:
         raise _no_key(seal)
-    encryption.verify(ticket, seal)
-    return encryption
-
-
-def cipher_for(encryption: Encryption | None, ticket: Ticket) -> Cipher | None:
-    seal = ticket.encryption
-    return None if seal is None else keys_for(encryption, ticket, seal).cipher(seal)
+    cipher = Cipher(encryption, seal)
+    if not hmac.compare_digest(seal.mac.encode(), cipher.mac_of(ticket).encode()):
+        raise InvalidTicket("the ticket was altered after its encryption; send it again")
+    return cipher
 
 
 def signed_again(encryption: Encryption | None, original: Ticket, changed: Ticket) -> Ticket:
-    seal = original.encryption
-    return changed if seal is None else keys_for(encryption, original, seal).sign(changed, seal)
+    cipher = cipher_for(encryption, original)
+    return cipher.sign(changed) if cipher else changed

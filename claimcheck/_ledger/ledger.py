@@ -12,9 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from .._format import layout
 from .._format.messages import Message, classify
 from .._format.ticket import DEFAULT_LIMITS, Ticket
-from .._reading.items import Place
 from .._reading.payload import Payload
-from .._runtime.steps import Out, Steps, Stream, arun, run
+from .._runtime.steps import Out, Steps, arun, run
 from ..errors import InvalidTicket
 from .connections import database_of
 from .database import resolved
@@ -23,7 +22,6 @@ from .records import Records
 T = TypeVar("T")
 
 _KEPT_PAST_EXPIRY = timedelta(days=45)
-_LONGEST_NAME = 200
 
 # Between a look for an open transaction and BEGIN, another task could begin one.
 _busy_connections: set[int] = set()
@@ -51,13 +49,6 @@ class Progress(NamedTuple):
     """Whether `on_complete` has run."""
 
 
-class _Fetched(NamedTuple):
-    place: Place
-    items: Any
-    invalid: list[Any]
-    """The arguments of each call of `on_invalid`."""
-
-
 class Ledger:
     """Applies each batch once, by recording it in the transaction that writes it.
 
@@ -73,14 +64,8 @@ class Ledger:
     """
 
     def __init__(self, connection: Any, consumer: str) -> None:
-        if not (
-            isinstance(consumer, str)
-            and 0 < len(consumer) <= _LONGEST_NAME
-            and consumer.isprintable()
-        ):
-            raise ValueError(
-                f"consumer must be a name of 1 to {_LONGEST_NAME} printable characters"
-            )
+        if not (isinstance(consumer, str) and 0 < len(consumer) <= 200 and consumer.isprintable()):
+            raise ValueError("consumer must be a name of 1 to 200 printable characters")
         self._db = database_of(connection)
         self._records = Records(self._db, consumer)
 
@@ -172,26 +157,31 @@ class Ledger:
         on_complete: Callable[[], object] | None,
         tables: bool,
     ) -> Steps[Processed]:
-        def write(batch: _Fetched) -> Steps[None]:
-            for item, error in batch.invalid:
+        def write(items: Any) -> Steps[None]:
+            for item, error in invalid:
                 yield from self._call(payload._on_invalid, item, error)
-            if len(batch.items):
-                yield from self._call(apply, batch.items)
+            if len(items):
+                yield from self._call(apply, items)
 
+        invalid: list[Any] = []
         ticket, records = _ticket_of(payload), self._records
         this = records.key(ticket)
         yield from records.prepare()
-        registered, recorded, completed = yield from records.state(this)
+        is_known, recorded, completed = yield from records.state(this)
         applied = 0
         # A finished ticket needs no blob, not even its index.
         if len(recorded) < ticket.span or payload.unfinished:
-            with closing(_fetch(payload, recorded, tables)) as batches:
+            places = [p for p in (yield from payload._places()) if p.number not in recorded]
+            only, remaining = frozenset(places), iter(places)
+            batches = payload._tables(only) if tables else payload._batches_at(only, invalid)
+            with closing(batches):
                 for step in batches:
                     if not isinstance(step, Out):
                         yield step
                         continue
-                    place, work = step.value.place, partial(write, step.value)
-                    applied += yield from records.apply_once(this, place, work, registered)
+                    work = partial(write, step.value)
+                    applied += yield from records.apply_once(this, next(remaining), work, is_known)
+                    invalid.clear()
         completes = (
             on_complete is not None
             and not completed
@@ -213,9 +203,8 @@ class Ledger:
             )
 
     def _progress(self, message: Message) -> Steps[Progress]:
-        ticket = message if isinstance(message, Ticket) else classify(message, DEFAULT_LIMITS)
-        if not isinstance(ticket, Ticket):
-            raise _no_id()
+        found = message if isinstance(message, Ticket) else classify(message, DEFAULT_LIMITS)
+        ticket = _with_id(found)
         batches, items, completed = yield from self._records.progress(self._records.key(ticket))
         total = ticket.batch_count
         return Progress(batches or 0, total, items, batches == total, completed)
@@ -230,27 +219,10 @@ class Ledger:
         return (yield from prune(int((layout.now() - age).timestamp())))
 
 
-def _fetch(payload: Payload[T], recorded: set[int], tables: bool) -> Stream[_Fetched]:
-    """The batches that are not recorded. The only function here that reads a payload."""
-    places = [place for place in (yield from payload._places()) if place.number not in recorded]
-    remaining = iter(places)
-    invalid: list[Any] = []
-    batches = payload._tables(frozenset(places)) if tables else payload._batches_at(places, invalid)
-    with closing(batches):
-        for step in batches:
-            if isinstance(step, Out):
-                yield Out(_Fetched(next(remaining), step.value, invalid))
-                invalid.clear()
-            else:
-                yield step
-
-
 def _ticket_of(payload: Payload[Any]) -> Ticket:
     if not isinstance(payload, Payload):
         raise TypeError(f"process takes a Payload from open(), not {type(payload).__name__}")
-    ticket = payload.ticket
-    if ticket is None:
-        raise _no_id()
+    ticket = _with_id(payload.ticket)
     if ticket.batch_count > 1 and not ticket.cut:
         raise InvalidTicket(
             f"payload {ticket.id}: the ticket has no `cut`; pass it on as the producer wrote it"
@@ -258,8 +230,10 @@ def _ticket_of(payload: Payload[Any]) -> Ticket:
     return ticket
 
 
-def _no_id() -> InvalidTicket:
-    return InvalidTicket(
+def _with_id(found: object) -> Ticket:
+    if isinstance(found, Ticket):
+        return found
+    raise InvalidTicket(
         "a plain message has no id, so the ledger cannot know it again;"
         " have its producer send a ticket, or handle it without the ledger"
     )

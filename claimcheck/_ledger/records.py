@@ -20,7 +20,6 @@ import re
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
 
 from .._format.ticket import Ticket
 from .._reading.items import Place
@@ -38,13 +37,6 @@ _ENDED = re.compile(
 _END_OF_TIME = 1 << 62
 _MYSQL_DEADLOCK = 1213
 _MOST_DEADLOCKS = 10
-
-
-class State(NamedTuple):
-    registered: bool
-    recorded: set[int]
-    """Which of the ticket's batches are applied."""
-    completed: bool
 
 
 class Records:
@@ -84,21 +76,24 @@ class Records:
                 )
             yield from self._transaction(create)
 
-    def state(self, this: Values) -> Steps[State]:
-        """Registers the payload, unless that can wait for the transaction of its only batch."""
+    def state(self, this: Values) -> Steps[tuple[bool, set[int], bool]]:
+        """Whether the payload is registered, which of the ticket's batches are in, and if complete.
+
+        Registers it, unless that can wait for the transaction of its only batch.
+        """
         while True:
             rows = yield from self._db.read(self._sql.state, this)
             if _is_registered(rows, this):
                 _, _, as_new, as_lasting, completed, *_ = rows[0]
                 if as_new and as_lasting:
-                    return State(True, _recorded(rows, this), _is_done(completed, this))
+                    return True, _recorded(rows, this), _is_done(completed, this)
                 yield from self._write(self._sql.extend, this)
             elif rows:  # an idempotency key has brought a pruned id back, as a new payload
                 yield from self._write(self._sql.revive, this)
             elif this["batch_count"] == 1:
-                return State(False, set(), False)
+                return False, set(), False
             elif (yield from self._transaction(lambda: self._register(this))):
-                return State(True, set(), False)
+                return True, set(), False
 
     def apply_once(self, this: Values, place: Place, work: Work, registered: bool) -> Steps[bool]:
         """Whether this call did the work, and not an earlier one."""
@@ -231,16 +226,17 @@ class Records:
 
         # When a key's holder rolls back, InnoDB deadlocks those who waited for it. They begin
         # again, unless their work has begun.
-        for _ in range(_MOST_DEADLOCKS):
+        deadlocks = 0
+        while True:
             self._require_idle()  # an item's validator may have used the connection
             began = self._works_begun
             try:
                 return (yield from self._db.atomically(lazily()))
             except Exception as error:
-                cause = error.__cause__ or error
-                if cause.args[:1] != (_MYSQL_DEADLOCK,) or began != self._works_begun:
+                is_deadlock = (error.__cause__ or error).args[:1] == (_MYSQL_DEADLOCK,)
+                deadlocks += 1
+                if began != self._works_begun or not is_deadlock or deadlocks > _MOST_DEADLOCKS:
                     raise
-        return (yield from self._db.atomically(lazily()))
 
     def _require_idle(self) -> None:
         if self._db.in_transaction():

@@ -157,25 +157,21 @@ def schema_for(item_type: Any, handler: Any) -> Any:
         raise PydanticCustomError("payload_type", "Input should be a list, a generator or a ticket")
 
     def from_python(value: Any, validate_list: Callable[[Any], list[Any]]) -> Payload[Any]:
-        if isinstance(value, Payload) and value.ticket is None and type(value) is not _Generator:
-            value = list(value)
-        if isinstance(value, Iterator) and GROUP in map(type, sources_of(value)):
+        listed = isinstance(value, Payload) and not value.ticket and type(value) is not _Generator
+        if listed or (isinstance(value, Iterator) and GROUP in map(type, sources_of(value))):
             value = list(value)
         if isinstance(value, Payload | dict) or _is_lazy(value):
             return from_other(value)
         return _from_list(validate_list(value))
 
     def serialize(value: Any, serialize_list: Callable[[Any], Any]) -> Any:
-        if isinstance(value, list | tuple):  # a default, or a value that was assigned
+        if not isinstance(value, Payload):  # a default, or a value that was assigned
+            if isinstance(value, Iterator):  # pydantic would write what is left of it, each time
+                raise TypeError("a generator was assigned to the field; build the model with it")
+            if not isinstance(value, list | tuple):
+                raise PydanticSerializationUnexpectedValue("expected a Payload or a list")
             value = _from_list(list(value))
-        elif isinstance(value, Iterator):  # pydantic would write what is left of it, each time
-            raise TypeError(
-                "a generator was assigned to the field; pass it when building the model"
-            )
-        elif not isinstance(value, Payload):
-            raise PydanticSerializationUnexpectedValue("expected a Payload or a list")
-        stand_in = placeholder.get()
-        if stand_in is not None:
+        if stand_in := placeholder.get():
             return stand_in(value, wanted)
         return serialize_list(value._contents.items if isinstance(value, _List) else list(value))
 
@@ -217,14 +213,11 @@ def payloads_in(model: object) -> list[Payload[Any]]:
 
     A message is unfinished if any of these is.
     """
-    return list(_payloads_in(model))
-
-
-def _payloads_in(value: Any) -> Iterator[Payload[Any]]:
+    value: Any = model
     members: Iterable[Any] = ()
     if isinstance(value, Payload):
-        yield value
-    elif isinstance(value, list | tuple | set | frozenset | deque):
+        return [value]
+    if isinstance(value, list | tuple | set | frozenset | deque):
         members = value
     elif isinstance(value, Mapping):
         members = value.values()
@@ -232,9 +225,7 @@ def _payloads_in(value: Any) -> Iterator[Payload[Any]]:
         members = [*vars(value).values(), value.__pydantic_extra__]
     elif dataclasses.is_dataclass(type(value)):
         members = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    for member in members:
-        if not isinstance(member, str | int | float):
-            yield from _payloads_in(member)
+    return [p for x in members if not isinstance(x, str | int | float) for p in payloads_in(x)]
 
 
 def loads(context: Context, message: Message, model: Any, on_invalid: OnInvalid | None) -> Any:

@@ -145,10 +145,8 @@ class Upload:
             for task in running:  # else a write could land after its delete
                 task.exception()
             for start in range(0, len(names), DELETES_PER_REQUEST):
-                delete(names[start : start + DELETES_PER_REQUEST])
-
-        def delete(some: list[str]) -> None:
-            retrying(lane, lambda: self.context.store.delete(some))
+                some = names[start : start + DELETES_PER_REQUEST]
+                retrying(lane, partial(self.context.store.delete, some))
 
         requests = 2 + len(names) // DELETES_PER_REQUEST
         cleanup = lane.submit(delete_all, self.context.timeout * requests)

@@ -52,8 +52,7 @@ def pages(context: Context, ticket: Ticket, batches: int, most: int | None) -> S
 
 
 def _names(ticket: Ticket) -> list[str]:
-    numbers = range(ticket.first_batch, ticket.first_batch + ticket.span)
-    return list(map(layout.blob_name, numbers))
+    return [layout.blob_name(ticket.first_batch + number) for number in range(ticket.span)]
 
 
 def renew(upload: Upload, ticket: Ticket, budget: int) -> Steps[Ticket]:
@@ -101,10 +100,8 @@ def delete(context: Context, message: Message) -> Steps[None]:
             failed = yield from context.call(partial(context.store.delete, some))
         if failed:
             reason = next(iter(failed.values()))
-            kind = (
-                StoreUnavailable if reason in ("InternalError", "SlowDown") else StoreMisconfigured
-            )
-            raise kind(
+            passes = reason in ("InternalError", "SlowDown")
+            raise (StoreUnavailable if passes else StoreMisconfigured)(
                 f"payload {ticket.id}: {len(failed)} blobs were not deleted ({quoted(reason)});"
                 " check the permission to delete, or leave them to expire"
             )

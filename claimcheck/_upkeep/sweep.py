@@ -30,9 +30,8 @@ class Swept:
 def sweep(context: Context, dry_run: bool) -> Steps[Swept]:
     swept = Swept()
     now = yield from context.call(context.store.now)
-    for folder in filter(
-        layout.TTL_FOLDER.fullmatch, (yield from context.call(context.store.folders))
-    ):
+    folders = yield from context.call(context.store.folders)
+    for folder in filter(layout.TTL_FOLDER.fullmatch, folders):
         for part in (folder, folder + layout.RECORDS):
             listing = ExpiredListing(context.store.entries, part, now, context.store.lists_in_order)
             yield from _sweep_folder(context, listing, dry_run, swept)

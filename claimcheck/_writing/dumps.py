@@ -85,9 +85,9 @@ def dumps(
     # Short lists go first, so that they are the ones to stay inside the message.
     new = sorted(set(range(len(fields))) - set(tickets), key=lambda n: (fields[n].length, n))
     reserve = _STORED_TICKET_BYTES + len(context.store.url) + _SEAL_BYTES * bool(context.encryption)
-    for number in sorted(texts, key=lambda n: -len(texts[n])):
-        if room < reserve * len(new) and len(texts[number]) > 2 * reserve:
-            room += len(texts[number])  # a long ticket's data moves to the store, under its id
+    for number, text in texts.items():
+        if room < reserve * len(new) and len(text) > 2 * reserve:
+            room += len(text)  # a long ticket's data moves to the store, under its id
             new.append(number)
     if room < len(new):
         raise _no_room(budget, len(fields))

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from .._codec.encoder import Encoder
 from .._codec.settings import CodecSettings
 from .._format import blobs, layout
-from .._format.encryption import keys_for, signed_again
+from .._format.encryption import cipher_for, signed_again
 from .._format.ticket import Ticket
 from .._runtime.steps import Steps, result_of
 from .._transfer import download
@@ -86,10 +86,8 @@ class Claim:
 
     def _digest(self, ticket: Ticket) -> str:
         """The digest of our content, under the key that `ticket` is encrypted with."""
-        digest, seal = self._content.hexdigest(), ticket.encryption
-        if seal is None:
-            return digest
-        return keys_for(self._context.encryption, ticket, seal).keyed_digest(seal, digest)
+        digest, cipher = self._content.hexdigest(), cipher_for(self._context.encryption, ticket)
+        return cipher.keyed_digest(digest) if cipher else digest
 
     def settle(self, fresh: Ticket, upload: Upload, budget: int) -> Steps[Ticket]:
         """The ticket to hand out: `fresh`, which `upload` holds, or an earlier one."""

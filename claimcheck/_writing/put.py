@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from .._format import blobs, layout
 from .._format.batching import Batch
+from .._format.encryption import Cipher
 from .._format.ticket import TABLE_CODEC, VERSION, Blob, Ticket, check_totals, copy_header
 from .._limits import MIB
 from .._runtime.steps import Steps, result_of
@@ -109,10 +110,7 @@ class _Writer:
         self._tally = tally
         self._id = layout.random_id()
         self._batches = 0
-        self._seal = self._cipher = None
-        if context.encryption is not None:
-            self._seal = context.encryption.new_seal()
-            self._cipher = context.encryption.cipher(self._seal)
+        self._cipher = Cipher(context.encryption) if context.encryption else None
 
     def store_all(self) -> Steps[Ticket]:
         upload, source = self.upload, self._source
@@ -186,5 +184,4 @@ class _Writer:
             trace=self._tally.trace,
             **members,
         )
-        encryption = self._context.encryption
-        return encryption.sign_new(ticket, self._seal) if encryption and self._seal else ticket
+        return self._cipher.sign(ticket) if self._cipher else ticket

@@ -128,9 +128,7 @@ def _rules(store: Store, ttl: timedelta) -> Iterator[Finding]:
         detail = f"{harms} blobs early; narrow it, or use another prefix or bucket"
         yield Finding("other rules", FAIL, detail)
     else:
-        yield Finding(
-            "other rules", OK, "none deletes or archives blobs before their ticket expires"
-        )
+        yield Finding("other rules", OK, "none deletes or archives blobs early")
     if not versioned:
         yield Finding("versioning", OK, "off, or hidden from these credentials")
     elif found.keeps_versions:

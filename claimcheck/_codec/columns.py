@@ -7,10 +7,10 @@ exactly what a reader will get.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice, pairwise, repeat
+from itertools import accumulate, chain, islice, pairwise, repeat, zip_longest
 from operator import setitem
 from typing import Any
 
@@ -108,6 +108,27 @@ def as_dicts(names: Sequence[str], fields: Sequence[Sequence[Any]]) -> list[dict
 
 def cut(members: list[Any], lengths: Sequence[int]) -> list[list[Any]]:
     return [members[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
+
+
+def pieces(column: Column, sizes: list[int]) -> Iterator[Column]:
+    """The column cut into shorter ones, each made when it is asked for."""
+    tag, data, children = column.tag, column.data, column.children
+    flat = tag == RECORD and all(child.tag < LIST for child in children)
+    if tag == ROWS or flat:  # quicker to cut once it is built
+        tag, data, children = NATIVE, build(column), ()
+    by_field = tag in (RECORD, FIELDS, NAMED)
+    parts = deque([data] * len(sizes) if by_field else cut(data, sizes))
+    del data  # so that each piece is freed after its turn
+    inner: Iterable[list[int]]
+    if tag == MIXED:
+        tallies = list(map(Counter, parts))
+        inner = ([tally[number] for tally in tallies] for number in range(len(children)))
+    else:
+        inner = repeat(sizes if by_field or not children else list(map(sum, parts)))
+    below = list(map(pieces, children, inner))
+    unset = [(column.unset[0], own) for own in cut(column.unset[1], sizes)] if column.unset else []
+    for size, marks in zip_longest(sizes, unset):
+        yield Column(tag, size, parts.popleft(), list(map(next, below)), marks)
 
 
 def merged(choices: Sequence[int], parts: Sequence[Iterable[Any]]) -> list[Any]:

@@ -26,12 +26,10 @@ def origin_of(kind: type) -> Any:
     return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
 
 
-def difference(
-    before: Values, after: Values, exempt: Callable[[type], object], exact: bool = False
-) -> str | None:
+def difference(before: Values, after: Values, exempt: Callable[[type], object]) -> str | None:
     """The path to a value that differs; None if there is none. Keys, which may be data, are `*`.
 
-    NaN equals itself. Unless `exact`, so do 1 and 1.0, and a value and its conversion.
+    NaN equals itself. So do 1 and 1.0, and a value and its conversion.
     Values of an `exempt` class are not compared.
     """
     if all(map(is_, before, after)):
@@ -46,16 +44,16 @@ def difference(
         one, other = ones.pop(), others.pop()
         if exempt(one):
             return None
-        if origin_of(one) is origin_of(other) or (not exact and _interchangeable(one, other)):
+        if origin_of(one) is origin_of(other) or _interchangeable(one, other):
             parts = _parts(before, after)
-        elif not exact and not issubclass(one, Enum) and (table := conversion(one)):
+        elif not issubclass(one, Enum) and (table := conversion(one)):
             parts = iter([("", table(before), after)])
         else:
             return ""
     for step, inner_before, inner_after in parts:
         if len(inner_before) != len(inner_after):
             return step
-        if (path := difference(inner_before, inner_after, exempt, exact)) is not None:
+        if (path := difference(inner_before, inner_after, exempt)) is not None:
             return step + path
     return None
 

@@ -15,7 +15,7 @@ from .column_reader import read_columns
 from .columns import COLUMN_COST
 from .extensions import reader
 from .row_reader import read_rows, require_count, require_values
-from .runs import run_of
+from .runs import runs_of
 
 COLUMNS_MARK = b"\x81\xa4runs"
 """A batch in columns is a map with this one key, where one in format 1 is an array."""
@@ -51,5 +51,5 @@ def _read_runs(raw: bytes, count: int, limits: Limits, skip: int) -> Iterator[li
     )
     for items, values, run in runs:
         if skip < items:
-            yield run_of(read_columns(run, items, values, limits), skip)
+            yield from runs_of(read_columns(run, items, values, limits), skip)
         skip = max(0, skip - items)

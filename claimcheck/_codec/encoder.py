@@ -159,7 +159,7 @@ class Encoder:
             return None
         try:
             held = self._vetter.validated(item)
-            return held._replace(valid=self._snapshots.of(held.valid))
+            return held._replace(valid=self._snapshots.inside.of(held.valid))
         except (Unstorable, PastLimit, RecursionError):
             return None
 

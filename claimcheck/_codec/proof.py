@@ -61,7 +61,7 @@ class _Schema:
             maker_of(kind)
         self.validator = validator_for(kind)
         self.root: Any = adapter_for(kind).core_schema
-        self.dumps_itself = any(any(map(n.get, _DUMPS_ITSELF)) for n in self.validator.nodes)
+        self.dumps_itself = any(map(_dumps_itself, self.validator.nodes))
         self._definitions = {node["ref"]: node for node in self.root.get("definitions", ())}
         self._validators: dict[tuple[int, int], Validator] = {}
         self._fields: dict[int, dict[str, Node] | None] = {}
@@ -115,6 +115,13 @@ class _Schema:
                 schema = core_schema.definitions_schema(schema, others)
             self._validators[key] = Validator(SchemaValidator(schema, config), schema)
         return self._validators[key]
+
+
+def _dumps_itself(node: Node) -> bool:
+    """A dump also leaves out the fields that `__post_init__` derives."""
+    derives = node.get("type") == "dataclass" and node.get("post_init")
+    derived = [f for f in dataclasses.fields(node["cls"]) if not f.init] if derives else []
+    return bool(derived) or any(map(node.get, _DUMPS_ITSELF))
 
 
 def _takes_as_it_is(node: Node, column: Column, config: Node | None) -> bool:

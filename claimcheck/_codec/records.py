@@ -30,7 +30,7 @@ def is_model(kind: type) -> bool:
 
 def is_foreign_record(kind: type) -> bool:
     """One that pydantic does not know."""
-    return hasattr(kind, "__attrs_attrs__") or issubclass(kind, msgspec.Struct)
+    return hasattr(kind, "__attrs_attrs__") or isinstance(kind, type(msgspec.Struct))
 
 
 def is_named_tuple(kind: type) -> bool:

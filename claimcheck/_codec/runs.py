@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ..errors import InvalidItem
-from .columns import NAMED, Column, build
+from .columns import NAMED, Column, build, pieces
+
+PART = 48
+"""Validating more items at once would wake the cyclic collector."""
 
 
 class Invalid(NamedTuple):
@@ -21,10 +26,28 @@ class MarkedRun(list[Any]):
     column: Column
 
 
-def run_of(column: Column, skip: int = 0) -> list[Any]:
-    items = build(column)
-    del items[:skip]
-    if any(inner.unset or inner.tag == NAMED for inner in column.tree()):
-        items = MarkedRun(items)
-        items.column = column
+def _is_marked(tree: list[Column]) -> bool:
+    return any(inner.unset or inner.tag == NAMED for inner in tree)
+
+
+def _marked(column: Column) -> MarkedRun:
+    items = MarkedRun(build(column))
+    items.column = column
     return items
+
+
+def run_of(column: Column) -> list[Any]:
+    return _marked(column) if _is_marked(column.tree()) else build(column)
+
+
+def runs_of(column: Column, skip: int) -> Iterator[list[Any]]:
+    """The items from `skip` on. A marked run is validated at once, so it must be short."""
+    if not _is_marked(tree := column.tree()):
+        yield build(column)[skip:] if skip else build(column)
+        return
+    size = max(PART, 2 * len(tree))  # cutting takes time for each column
+    sizes = [min(size, column.count - start) for start in range(skip, column.count, size)]
+    if sizes == [column.count]:
+        yield _marked(column)
+    else:
+        yield from map(_marked, islice(pieces(column, [skip, *sizes]), 1, None))

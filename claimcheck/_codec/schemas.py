@@ -6,10 +6,17 @@ import inspect
 import typing
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import Any, NewType
+from typing import Annotated, Any, NewType, Optional
 
 import msgspec
-from pydantic import ConfigDict, PydanticSchemaGenerationError, TypeAdapter, ValidationError
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticSchemaGenerationError,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import NotRequired, TypedDict
 
@@ -121,14 +128,23 @@ def maker_of(kind: Any) -> Callable[[Any], Any]:
     parameters = inspect.signature(kind).parameters
     types: dict[str, Any] = {}
     arguments: dict[str, str] = {}
-    for name in field_names(kind) or ():
+    names = field_names(kind) or ()
+    aliases = dict(zip(names, getattr(kind, "__struct_encode_fields__", ()), strict=False))
+    for name in names:
         hint = hints.get(name) or getattr(fields.get(name), "type", None) or Any
         parameter = parameters.get(getattr(fields.get(name), "alias", name))
         required = parameter is not None and parameter.default is parameter.empty
+        if parameter is not None and parameter.default is None:  # as in `note: str = None`
+            hint = Optional[hint]  # noqa: UP045
+        if aliases.get(name, name) != name:
+            hint = Annotated[hint, Field(validation_alias=aliases[name])]
         types[name] = hint if required else NotRequired[hint]
         if parameter is not None:
             arguments[name] = parameter.name
-    validate = validator_for(TypedDict(kind.__name__, types))  # type: ignore
+    shape = TypedDict(kind.__name__, types)  # type: ignore
+    if issubclass(kind, msgspec.Struct) and kind.__struct_config__.forbid_unknown_fields:
+        with_config(extra="forbid", arbitrary_types_allowed=True)(shape)
+    validate = validator_for(shape)
     constrained = {name: hint for name, hint in hints.items() if "msgspec.Meta(" in repr(hint)}
     renames = any(arguments.get(name) != name for name in types)
 
@@ -136,9 +152,12 @@ def maker_of(kind: Any) -> Callable[[Any], Any]:
         values = validate(data)
         for name in constrained.keys() & values.keys() if constrained else ():
             msgspec.convert(values[name], constrained[name])  # its error is a ValueError
-        if not renames:
-            return kind(**values)
-        record = kind(**{arguments[name]: values[name] for name in arguments if name in values})
+        try:
+            if not renames:
+                return kind(**values)
+            record = kind(**{arguments[name]: values[name] for name in arguments if name in values})
+        except TypeError:  # how the validators of both libraries may reject a value
+            raise ValueError from None
         for name in values.keys() - arguments.keys():
             object.__setattr__(record, name, values[name])
         return record

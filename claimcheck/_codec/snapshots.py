@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter, length_hint
@@ -36,16 +36,16 @@ class Snapshots(dict[type, Copier]):
         self._settings = settings
         self._most = settings.limits.max_item_bytes + settings.limits.max_batch_bytes
         # A record is validated again, so what it holds must keep its type.
-        self._inside = self if outside is not None else Snapshots(settings, self)
+        self.inside = self if outside is not None else Snapshots(settings, self)
 
     def __missing__(self, kind: type) -> Copier:
         copier = self._copier(kind)
-        if self._inside is not self and (custom := self._settings.custom(kind)):
+        if self.inside is not self and (custom := self._settings.custom(kind)):
             copier = copier if is_immutable(kind) else partial(self._custom, custom)
         self[kind] = copier
         return copier
 
-    def _copier(self, kind: type) -> Copier:
+    def _copier(self, kind: Any) -> Copier:
         if kind is dict:
             return self._dict
         if kind is list:
@@ -54,14 +54,16 @@ class Snapshots(dict[type, Copier]):
             return partial(self._unless_flat, lambda value: tuple.__new__(kind, self._list(value)))
         if kind is set or kind is frozenset:
             return lambda value: self._unless_flat(self._sized, value).copy()
-        if is_immutable(kind):
+        if is_immutable(kind, self.inside is self):
             if not issubclass(kind, str | bytes):
                 self.small.add(kind)
             return self._sized
         if (table := conversion(kind)) is None:
             return self._model_copier(kind) if is_model(kind) else self._record_copier(kind)
-        if self._inside is self:
-            return self._anything
+        if self.inside is self:
+            # A copy of an object that equals only itself, such as a client, would fail the proof.
+            opaque = kind.__eq__ is object.__eq__ and not issubclass(kind, Iterable)
+            return self._sized if opaque and not self._settings.custom(kind) else self._anything
 
         def converted(value: Any) -> Any:
             return self.of(table([value])[0])
@@ -132,7 +134,7 @@ class Snapshots(dict[type, Copier]):
         return value
 
     def _model_copier(self, kind: Any) -> Copier:
-        copy_dict, new = self._inside._dict, object.__new__
+        copy_dict, new = self.inside._dict, object.__new__
         names = "__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
         get = attrgetter(*names)
         set_state, set_given, set_extra, set_private = (
@@ -151,7 +153,7 @@ class Snapshots(dict[type, Copier]):
         return copy_model
 
     def _record_copier(self, kind: Any) -> Copier:
-        inside, names = self._inside, field_names(kind) or ()
+        inside, names = self.inside, field_names(kind) or ()
         is_struct = issubclass(kind, msgspec.Struct)
         assign: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
         slots = [n for n in names if inspect.ismemberdescriptor(getattr(kind, n, None))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from enum import Enum
 from operator import attrgetter
 from typing import Any
 
@@ -42,7 +43,7 @@ def _unset_fields(value: Any) -> tuple[str, ...]:
 def note_all_unset(column: Column, records: Sequence[Any]) -> None:
     """For a column that was made from the dumps of `records`."""
     for inner, values in aligned(column, records, member_of, attrgetter("children")):
-        note_unset(inner, values)
+        note_unset(inner, _without_roots(values))
 
 
 def restore_unset(column: Column, items: Sequence[Any]) -> None:
@@ -54,11 +55,21 @@ def restore_unset(column: Column, items: Sequence[Any]) -> None:
     for inner, values in aligned(column, items, member_of, lambda child: id(child) in marked):
         if inner.unset:
             patterns, choices = inner.unset
-            if all(map(is_model, set(map(type, values)))):
+            if all(map(is_model, set(map(type, values := _without_roots(values))))):
                 sets = list(map(_fields_set, values))
             else:
                 sets = [_fields_set(value) if is_model(type(value)) else set() for value in values]
             deque(map(set.difference_update, sets, map(patterns.__getitem__, choices)), 0)
+
+
+def _is_root(kind: type) -> bool:
+    return getattr(kind, "__pydantic_root_model__", False)
+
+
+def _without_roots(values: Sequence[Any]) -> Sequence[Any]:
+    while any(map(_is_root, set(map(type, values)))):
+        values = [value.root if _is_root(type(value)) else value for value in values]
+    return values
 
 
 def member_of(holder: Any, key: Any) -> Any:
@@ -66,8 +77,10 @@ def member_of(holder: Any, key: Any) -> Any:
     if isinstance(holder, list | tuple | deque) and type(key) is int:
         return holder[key] if 0 <= key < len(holder) else None
     if isinstance(holder, dict):
+        if key not in holder and isinstance(first := next(iter(holder), None), Enum):
+            key = type(first)._value2member_map_.get(key)
         return holder.get(key)
-    if getattr(type(holder), "__pydantic_root_model__", False):
+    if _is_root(type(holder)):
         return member_of(holder.root, key)
     names = field_names(type(holder)) or getattr(type(holder), "_fields", ())
     return getattr(holder, key, None) if key in names else None

@@ -32,8 +32,8 @@ def unknown(kind: type) -> UnknownType:
             "send the query's columns, as Django's .values() does,"
             " or pass an item_type with from_attributes=True"
         )
-    elif hasattr(kind, "to_dict"):
-        remedy = _use_convert(kind, "lambda value: value.to_dict()")
+    elif method := next((m for m in ("to_dict", "get_secret_value") if hasattr(kind, m)), None):
+        remedy = _use_convert(kind, f"lambda value: value.{method}()")
     else:
         remedy = _use_convert(kind, "list" if issubclass(kind, Iterable) else "str")
     return UnknownType(f"has type {name_of(kind)}, which cannot be stored exactly; {remedy}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple, SupportsFloat
 
 from pydantic import ValidationError
 
-from .column_writer import ColumnWriter
-from .columns import LIST, Column, aligned
+from .column_writer import ColumnWriter, pack_columns
+from .columns import LIST, MIXED, Column, aligned, split
 from .comparison import difference, origin_of
 from .records import field_names
 from .runs import run_of
@@ -36,6 +37,10 @@ class Validated(NamedTuple):
     valid: Any
 
 
+def _is_record(kind: object) -> bool:
+    return isinstance(kind, type) and field_names(kind) is not None
+
+
 class Vetter:
     def __init__(self, item_type: Any, settings: CodecSettings) -> None:
         self._item_type = item_type
@@ -43,7 +48,7 @@ class Vetter:
         self._validator = validator_for(item_type)
         self._snapshots = Snapshots(settings)
         named = (n.get("cls") or n.get("metadata", {}).get("record") for n in self._validator.nodes)
-        self._classes = tuple(origin_of(k) for k in named if k and field_names(k) is not None)
+        self._classes = tuple(origin_of(k) for k in named if _is_record(k))
 
     def validated(self, item: Any) -> Validated:
         try:
@@ -80,32 +85,44 @@ class Vetter:
         if set(map(type, items)) == {self._own_class()}:
             return given, given
         valid = self._read(given)
-        if self._same(items, valid, exact=True):
-            return given, given
         self._require_same_classes(given, valid)
         with suppress(Unstorable):
-            return given, self._stored(valid, new_writer())
+            return given, self._stored(valid, new_writer(), given)
         # A validator that changes or rejects its own output must run only once: at the reader.
         if not self._same(valid, self._read(given)):
             raise Unstorable(_CHANGES)
-        return given, given
+        returns = self._which_return(valid, new_writer())
+        if len(set(returns)) < 2:
+            return given, given
+        writer = new_writer()
+        as_given = writer.column(split(items, returns, 2)[0])
+        as_valid = self._stored(split(valid, returns, 2)[1], writer)
+        return given, Column(MIXED, len(items), returns, [as_given, as_valid])
+
+    def _which_return(self, valid: Sequence[Any], writer: ColumnWriter) -> list[int]:
+        """1 for each value that validation leaves as it is, else 0; none if that fails."""
+        with suppress(Exception), writer.inside_record(dump=False):
+            again, _ = validate_run(run_of(writer.column(valid)), self._validator)
+            return [int(self._same([a], [b])) for a, b in zip(valid, again, strict=True)]
+        return []
 
     def _own_class(self) -> Any:
         """The item type, if it is a record: writing one proves that it comes back."""
         return self._item_type if self._item_type in self._classes else object()
 
-    def _stored(self, valid: Sequence[Any], writer: ColumnWriter) -> Column:
+    def _stored(
+        self, valid: Sequence[Any], writer: ColumnWriter, given: Column | None = None
+    ) -> Column:
         if set(map(type, valid)) == {self._own_class()}:
             return writer.column(valid)
         with writer.inside_record(dump=False):
             column = writer.column(valid)
-        try:
-            same = self._same(valid, self._read(column))
-        except Exception:  # a validator that cannot take its own output
-            same = False
-        if not same:
-            raise Unstorable(_CHANGES)
-        return column
+        if given and pack_columns(given, sys.maxsize) == pack_columns(column, sys.maxsize):
+            return column
+        with suppress(Exception):  # a validator that cannot take its own output
+            if self._same(valid, self._read(column)):
+                return column
+        raise Unstorable(_CHANGES)
 
     def _read(self, column: Column) -> list[Any]:
         valid, errors = validate_run(run_of(column), self._validator)
@@ -113,9 +130,9 @@ class Vetter:
             raise Unstorable(why_invalid(error, self._item_type))
         return valid
 
-    def _same(self, before: Sequence[Any], after: Sequence[Any], exact: bool = False) -> bool:
+    def _same(self, before: Sequence[Any], after: Sequence[Any]) -> bool:
         with suppress(Exception):  # such as the `==` of an array
-            return difference(before, after, self._settings.custom, exact) is None
+            return difference(before, after, self._settings.custom) is None
         return False
 
     def _require_same_classes(self, given: Column, valid: list[Any]) -> None:

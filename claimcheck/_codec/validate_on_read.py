@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -11,16 +12,14 @@ from pydantic import ValidationError
 from ..errors import InvalidItem, field_name, quoted
 from .columns import NAMED, build
 from .records import field_names
-from .runs import Invalid, MarkedRun
-from .schemas import Validator, adapter_for, faults_of, validator_for
+from .runs import PART, Invalid, MarkedRun
+from .schemas import Validator, faults_of, validator_for
 from .unset import restore_unset
 
 _DECLARED_LIMITS = ("max_length", "min_length", "le", "lt", "ge", "gt", "max_digits")
 _UNEXPECTED = ("extra_forbidden", "unexpected_keyword_argument")
 # A named tuple is offered as a tuple, then as a dict, then with those inside it as dicts too.
 _LEVELS_BY_NAME = (1, 1000)
-# Validating more at once would wake the cyclic collector.
-_PART = 48
 
 
 def _declared(schema: Any, words: set[object]) -> set[object]:
@@ -40,9 +39,14 @@ def _declared(schema: Any, words: set[object]) -> set[object]:
     return words
 
 
+@lru_cache(maxsize=256)
+def _words_of(validator: Validator) -> set[object]:
+    return _declared(validator.nodes[0], set())
+
+
 def describe(error: ValidationError, item_type: Any) -> str:
     """Pydantic's own messages quote the input, so only paths and error codes are kept."""
-    words = _declared(adapter_for(item_type).core_schema, set())
+    words = _words_of(validator_for(item_type))
 
     def path_step(step: object) -> str:
         """A field's name or a position, but no dict key, which may be data."""
@@ -77,14 +81,14 @@ def validate_run(run: list[Any], validator: Validator) -> tuple[list[Any], dict[
                 append(validate(item))
         except ValidationError as error:
             if column and len(forms) == 1 and any(c.tag == NAMED for c in column.tree()):
-                forms += [build(column, levels)[-len(run) :] for levels in _LEVELS_BY_NAME]
+                forms += [build(column, levels) for levels in _LEVELS_BY_NAME]
             try:
                 append(_try_harder(forms, len(typed), validator, error))
             except ValidationError as last:
                 errors[len(typed)] = last
                 append(None)
     if column and len(errors) < len(run):
-        restore_unset(column, [None] * (column.count - len(run)) + typed)
+        restore_unset(column, typed)
     return typed, errors
 
 
@@ -112,8 +116,8 @@ def _in_parts(run: list[Any]) -> Iterator[list[Any]]:
     if isinstance(run, MarkedRun) or not any(type(item) is dict for item in run[:1]):
         yield run
         return
-    while part := run[:_PART]:
-        del run[:_PART]
+    while part := run[:PART]:
+        del run[:PART]
         yield part
 
 

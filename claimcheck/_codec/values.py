@@ -17,7 +17,7 @@ from enum import Enum
 from functools import partial
 from operator import attrgetter
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 import msgspec
@@ -86,15 +86,16 @@ def row_names(kind: type) -> Callable[[Any], Iterable[Any]] | None:
 
 
 @per_class
-def is_immutable(kind: type) -> bool:
-    names = _names(kind)
+def is_immutable(kind: type, in_record: bool = False) -> bool:
+    """Among the types that can be stored."""
+    names, known = _names(kind), _MISSING | _MODEL_TEXT if in_record else _MISSING
     return issubclass(kind, (*SCALARS, Enum, PurePath, *_ADDRESSES)) or bool(
-        names & (_MISSING | _MODEL_TEXT) or ("numpy.generic" in names and "numpy.void" not in names)
+        names & known or ("numpy.generic" in names and "numpy.void" not in names)
     )
 
 
 @per_class
-def conversion(kind: type, in_record: bool = False) -> Conversion | None:
+def conversion(kind: Any, in_record: bool = False) -> Conversion | None:
     """None for what is written as it is: built-in types, named tuples and records."""
     names = _names(kind)
     if kind in BUILT_IN or is_named_tuple(kind):
@@ -103,8 +104,11 @@ def conversion(kind: type, in_record: bool = False) -> Conversion | None:
         return lambda members: list(map(attrgetter("_value_"), members))
     if (fields := field_names(kind)) is not None:
         # An ORM's model keeps its session's state, and loads an expired field when asked for it.
-        mapped = is_model(kind) and hasattr(kind, "_sa_class_manager")
-        return _each(lambda row: {name: getattr(row, name) for name in fields}) if mapped else None
+        if not (is_model(kind) and hasattr(kind, "_sa_class_manager")):
+            return None
+        if any(field.exclude or field.exclude_if for field in kind.model_fields.values()):
+            return _each(_unknown)
+        return _each(lambda row: {name: getattr(row, name) for name in fields})
     if names & _MISSING:
         return lambda values: [None] * len(values)
     if "numpy.generic" in names:
@@ -155,6 +159,10 @@ def _distinct(row: dict[Any, Any], columns: int) -> dict[Any, Any]:
 def _lazy_text(value: Any) -> str:
     if hasattr(value, "isalpha") and value == (text := str(value)):
         return text
+    return _unknown(value)
+
+
+def _unknown(value: Any) -> NoReturn:
     raise unknown(type(value))
 
 

@@ -71,11 +71,11 @@ UNSTORABLE = [
 @pytest.mark.parametrize("value", UNSTORABLE, ids=lambda value: type(value).__name__)
 @pytest.mark.parametrize("wrap", [list, tuple])
 def test_anything_else_is_refused_by_index_path_and_type(cc, store, value, wrap):
-    items = [{}] * 23 + [{"note": "secret", "price": Decimal(1), "parts": wrap([1, value])}]
+    items = [{}] * 23 + [{"note": "hush", "price": Decimal(1), "parts": wrap([1, value])}]
     with pytest.raises(InvalidItem, match=r"item 23 at \['parts'\]\[1\]") as caught:
         cc.put(items)
     assert type(getattr(value, "tzinfo", value)).__name__ in str(caught.value)
-    assert "secret" not in str(caught.value)
+    assert "hush" not in str(caught.value)
     assert store.folders() == []
 
 

@@ -2,6 +2,7 @@
 
 - Only this TTL's folder is touched, and in it only what expired over `GRACE` ago.
 - Time is what the store stamped on the upload. A fast clock here must not delete live payloads.
+  A slow one, as under freezegun, holds the sweep back, or it would take what was just stored.
 - Deletes name no version, so a versioned bucket can still undo them.
 - No error reaches the upload.
 """
@@ -71,7 +72,7 @@ class Sweeper:
         stamp = stamp or next((entry.modified for entry in store.current_entries(uploaded)), None)
         if stamp is None:
             return
-        cutoff, in_order = stamp - GRACE, store.lists_in_order
+        cutoff, in_order = min(stamp, layout.now()) - GRACE, store.lists_in_order
         payloads = ExpiredListing(store.current_entries, self._folder, cutoff, in_order)
         while not payloads.ended:
             self._delete(payloads.next_expired(SHORT_LISTING))

@@ -100,7 +100,7 @@ def dumps(
                 if number not in tickets:
                     items, item_type = fields[number].take()
                     draws.append(draw := Draw(items, awaits))
-                    options = None, item_type, key and f"{key}/{number}", uploads
+                    options = None, item_type, key and f"{key} [list {number + 1}]", uploads
                     tickets[number] = yield from put(context, draw, awaits, share, *options)
                 elif len(texts[number]) > share:
                     uploads.append(upload := Upload(context, context.ttl))

@@ -321,6 +321,11 @@ def test_a_model_is_renewed_field_by_field(cc):
     assert (new.ticket.id, new.ticket.expires > old.expires, len(list(new))) == (old.id, True, 3000)
 
 
+def test_a_models_key_is_not_taken_for_another_that_starts_alike(cc):
+    cc.put([1], idempotency_key="order/0")
+    assert list(cc.loads(cc.dumps(Rows(rows=[(2,)]), idempotency_key="order"), Rows).rows) == [(2,)]
+
+
 def test_a_root_model_travels_as_its_ticket(cc):
     numbers = RootModel[Payload[int]]
     assert list(cc.loads(cc.dumps(numbers([1, 2])), numbers).root) == [1, 2]

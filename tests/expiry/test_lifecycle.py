@@ -178,6 +178,7 @@ def test_one_stray_date_in_a_reply_fails_no_put(bucket, watched, proxy, sdk, rea
         assert list(cc.open(cc.put([2])).batches()) == [[2]]
 
 
+@pytest.mark.slow
 def test_a_rule_for_our_tag_fails_the_put(minio_url):
     bucket = servers.Bucket.create(minio_url)
     keep_versions(bucket)

@@ -240,3 +240,11 @@ def test_on_ceph_with_short_days_our_rule_frees_versions():
             return [version["Key"] for version in versions]
 
         servers.wait_until(lambda: stored() == ["report"], 150, pause=0.5)
+
+
+@pytest.mark.parametrize("key", [None, "order-1"])
+def test_under_a_clock_frozen_in_the_past_a_put_keeps_its_blobs(tmp_path, monkeypatch, key):
+    monkeypatch.setattr(time, "time", lambda: 1_600_000_000.0)
+    for _ in range(2):
+        with ClaimCheck(tmp_path, inline=False) as cc:
+            assert list(cc.open(cc.put([1], idempotency_key=key))) == [1]

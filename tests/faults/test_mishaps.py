@@ -117,6 +117,7 @@ def test_ctrl_c_sends_nothing_and_leaves_nothing(bucket, api):
 
 
 @pytest.mark.parametrize("call", ["cc.put(range(100))", "list(cc.open(sys.argv[2]))"])
+@pytest.mark.slow
 def test_ctrl_c_ends_a_process_that_waits_for_a_silent_store(bucket, call):
     with ClaimCheck(bucket.store(), inline=False) as cc:
         ticket = cc.put([1])
@@ -144,6 +145,7 @@ def test_sweeping_during_a_put_takes_nothing_of_it(where, request, tmp_path):
 
 @SDKS
 @pytest.mark.parametrize("minutes_slow", [0, 10])
+@pytest.mark.slow
 def test_a_generator_slower_than_the_ttl_gets_no_ticket(bucket, sdk, minutes_slow, monkeypatch):
     """Even if the producer's clock is behind, and a sweep has taken the first blobs."""
     shift_clock(monkeypatch, minutes=-minutes_slow)

@@ -5,10 +5,15 @@ import pytest
 
 from claimcheck import ClaimCheck
 from tests.ledger import databases
-from tests.ledger.consumers import KINDS, open_consumer
+from tests.ledger.consumers import KINDS, ONE_OF_EACH, open_consumer
+
+# Each file of the ledger, and each database, is among the quick ones.
+QUICK = [*ONE_OF_EACH, "postgres-django", "postgres-asyncsession", "sqlite-session"]
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(
+    params=[pytest.param(k, marks=[pytest.mark.slow] * (k not in QUICK)) for k in KINDS]
+)
 def kind(request):
     return request.param
 

@@ -63,6 +63,7 @@ def test_every_alert_is_tried_and_has_a_section_in_the_runbook():
         assert name in runbook and rule["annotations"]["runbook"] in sections
 
 
+@pytest.mark.slow
 def test_the_alerts_name_metrics_and_labels_that_are_exported(moto_url):
     command = [sys.executable, "-m", "tests.ops.exporting", moto_url]
     scraped = subprocess.check_output(command, cwd=ROOT, text=True)

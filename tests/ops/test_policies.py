@@ -175,6 +175,7 @@ def test_a_policy_allows_exactly_the_recorded_calls(role, rgw_url):
         assert not any(allows(s, a[3:], key, None) for s in statements for a in granted)
 
 
+@pytest.mark.slow
 def test_the_producer_may_send_with_a_key_to_a_versioned_bucket(minio_url):
     bucket, needs = new_bucket(minio_url, versioned=True), set()
     play(send_with_a_key, bucket, recorded(bucket.boto(), needs))
@@ -184,6 +185,7 @@ def test_the_producer_may_send_with_a_key_to_a_versioned_bucket(minio_url):
 
 @pytest.mark.parametrize("versioned", [False, True], ids=["plain", "versioned"])
 @pytest.mark.parametrize("role", [producer, consumer, sweeper])
+@pytest.mark.slow
 def test_ceph_lets_a_role_work_under_its_policy_alone(role, versioned, rgw_url):
     """The test server has one user, so the policy goes on the bucket, for unsigned requests."""
     bucket = new_bucket(rgw_url, versioned)

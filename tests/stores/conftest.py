@@ -7,7 +7,8 @@ from tests.support.proxy import Proxy
 
 KINDS = [
     *("folder", "memory", "obstore-azurite"),
-    *("boto3-rgw", "minio-rgw", "obstore-rgw", "boto3-minio", "minio-minio"),
+    *("boto3-rgw", "minio-rgw", "obstore-rgw"),
+    *(pytest.param(f"{sdk}-minio", marks=pytest.mark.slow) for sdk in ("boto3", "minio")),
 ]
 
 
@@ -42,7 +43,7 @@ def sdk(request):
     return request.param
 
 
-@pytest.fixture(params=["rgw", "minio"])
+@pytest.fixture(params=["rgw", pytest.param("minio", marks=pytest.mark.slow)])
 def any_bucket(request):
     """A new bucket on each S3 server."""
     return servers.Bucket.create(request.getfixturevalue(f"{request.param}_url"))

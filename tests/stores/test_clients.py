@@ -326,6 +326,7 @@ def test_an_unknown_put_option_is_refused(option):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.slow
 def test_forked_children_get_their_own_replies(bucket, sdk):
     store = bucket.store(sdk)
     with ClaimCheck(store, batch_size=10, inline=False) as cc:

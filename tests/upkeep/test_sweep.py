@@ -117,6 +117,7 @@ def test_a_failed_delete_is_reported_and_the_rest_goes(bucket, watched, proxy, s
     assert bucket.keys() == [stuck]
 
 
+@pytest.mark.slow
 def test_an_object_under_a_legal_hold_is_reported(minio_url, sdk):
     bucket, expired = Bucket(minio_url, f"held-{keys.random_id()}"), payload_keys(3, -1)
     bucket.boto().create_bucket(Bucket=bucket.name, ObjectLockEnabledForBucket=True)

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", [load.threads, load.readers])
-def test_threads_sockets_and_memory_stay_flat(bucket, scenario):
+def test_threads_sockets_and_memory_stay_flat(bucket, scenario, monkeypatch):
+    # Arrow's own allocator keeps a megabyte for each thread that has met a table.
+    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
     first, *later = load.in_own_process(scenario, bucket, 0.1).values()
     assert all(20 < usage.threads <= 41 and usage.sockets < 48 for usage in later)
     assert later[-1].megabytes < first.megabytes * 1.15

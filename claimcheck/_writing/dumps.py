@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from operator import add
 from typing import Any, NamedTuple
 
 from .._format import layout
@@ -22,6 +24,7 @@ from .put import put
 _STORED_TICKET_BYTES = 680
 _SEAL_BYTES = 260
 _MARK = layout.random_id()  # never leaves the process, so no data holds it
+_STAND_IN = re.compile(f'"{_MARK}([0-9]+)"')
 
 
 class _Field(NamedTuple):
@@ -65,9 +68,8 @@ def _skeleton(model: Any) -> tuple[list[str], list[_Field]]:
         text = model.__pydantic_serializer__.to_json(model).decode()
     finally:
         placeholder.reset(token)
-    first, *rest = text.split(f'"{_MARK}')
-    cuts = [part.partition('"') for part in rest]  # a union may have seen a field twice
-    return [first, *(after for _, _, after in cuts)], [seen[int(number)] for number, _, _ in cuts]
+    parts = _STAND_IN.split(text)  # a union may have seen a field twice
+    return parts[::2], [seen[int(number)] for number in parts[1::2]]
 
 
 def dumps(
@@ -79,13 +81,18 @@ def dumps(
     if key is not None and not (isinstance(key, str) and key):
         raise ValueError("idempotency_key must be a str that is not empty")
     pieces, fields = _skeleton(model)
-    tickets = {n: t for n, field in enumerate(fields) if (t := field.forwardable(context))}
-    texts = {number: str(ticket) for number, ticket in tickets.items()}
-    room = budget - len("".join([*pieces, *texts.values()]).encode())
+    tickets: dict[int, Ticket] = {}
+    texts, lengths = [""] * len(pieces), {}
+    for number, field in enumerate(fields):
+        if ticket := field.forwardable(context):
+            tickets[number], texts[number] = ticket, str(ticket)
+        else:
+            lengths[number] = field.length
+    room = budget - len("".join(pieces + texts).encode())
     # Short lists go first, so that they are the ones to stay inside the message.
-    new = sorted(set(range(len(fields))) - set(tickets), key=lambda n: (fields[n].length, n))
+    new = sorted(lengths, key=lengths.__getitem__)
     reserve = _STORED_TICKET_BYTES + len(context.store.url) + _SEAL_BYTES * bool(context.encryption)
-    for number, text in texts.items():
+    for number, text in enumerate(texts):
         if room < reserve * len(new) and len(text) > 2 * reserve:
             room += len(text)  # a long ticket's data moves to the store, under its id
             new.append(number)
@@ -118,8 +125,7 @@ def dumps(
         # Every deletion starts before any is waited for, since the wait may be interrupted.
         yield from [step for upload in uploads for step in upload.undo(error)]
         raise
-    text = "".join(piece + texts.get(number, "") for number, piece in enumerate(pieces))
-    return text, tuple(tickets[number] for number in range(len(fields)))
+    return "".join(map(add, pieces, texts)), tuple(map(tickets.__getitem__, range(len(fields))))
 
 
 def _no_room(budget: int, lists: int) -> TooLarge:

@@ -24,8 +24,9 @@ def too_large(item: Any, index: int, limit: str, limits: Limits) -> ClaimCheckEr
     # A cycle that branches is too large long before it is too deep.
     level = [item]
     for _ in range(limits.max_depth + 1):
-        holders = {id(value): value for value in level if type(value) in (dict, list, tuple)}
-        level = list(chain.from_iterable(map(_members, holders.values())))
+        kinds = {k for k in set(map(type, level)) if k in (dict, list, tuple) or field_names(k)}
+        holders = {id(value): value for value in level if type(value) in kinds}
+        level = list(chain.from_iterable(map(_members, map(_plain, holders.values()))))
     limit = "max_depth" if level else limit
     return limits.exceeded(limit, f"{_MEASURES[limit]} of item {index}")
 

@@ -110,6 +110,6 @@ def _clock(value: Any) -> object:
     """What `==` overlooks in a time, and what it gets wrong in a repeated hour."""
     if type(value) is datetime and not zones.is_storable(value.tzinfo):
         [value] = zones.in_standard_zone([value])
-    moves = value.tzinfo is not None and value.tzinfo.utcoffset(None) is None
+    moves = value.tzinfo is not None and zones.fixed_offset(value.tzinfo) is None
     key = getattr(value.tzinfo, "key", None) if moves else None
     return value.replace(tzinfo=None), value.utcoffset(), value.fold, key

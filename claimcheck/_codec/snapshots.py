@@ -55,7 +55,7 @@ class Snapshots(dict[type, Copier]):
         if kind is set or kind is frozenset:
             return lambda value: self._unless_flat(self._sized, value).copy()
         if is_immutable(kind, self.inside is self):
-            if not issubclass(kind, str | bytes):
+            if not issubclass(kind, str | bytes | range):
                 self.small.add(kind)
             return self._sized
         if (table := conversion(kind)) is None:
@@ -158,9 +158,10 @@ class Snapshots(dict[type, Copier]):
         assign: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
         slots = [n for n in names if inspect.ismemberdescriptor(getattr(kind, n, None))]
         has_dict = bool(kind.__dictoffset__)
+        new = next(filter(inspect.isbuiltin, (base.__new__ for base in kind.__mro__)))
 
         def copy_record(record: Any) -> Any:
-            result = copy.copy(record) if is_struct else object.__new__(kind)
+            result = copy.copy(record) if is_struct else new(kind)
             if has_dict:
                 result.__dict__.update(inside._dict(record.__dict__))
             for name in slots:

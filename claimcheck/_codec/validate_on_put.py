@@ -64,9 +64,14 @@ class Vetter:
             with suppress(UnknownType):
                 return self._of_data(items, new_writer().column(items), new_writer)
             items = list(map(self._if_no_data, items))
-        if set(map(type, items)) != {Validated}:
-            new_writer().column([item for item in items if type(item) is not Validated])
-            raise Unstorable(_CHANGES)  # so that the run is halved
+        held = [int(type(item) is Validated) for item in items]
+        if not any(held):
+            return self._of_data(items, new_writer().column(items), new_writer)  # which raises
+        if not all(held):
+            givens, kept = zip(
+                *(self.columns(part, new_writer) for part in split(items, held, 2)), strict=True
+            )
+            return Column(MIXED, len(held), held, givens), Column(MIXED, len(held), held, kept)
         given, valid = zip(*items, strict=True)
         stored = self._stored(valid, new_writer())
         _require_same_numbers(stored, given)

@@ -121,12 +121,21 @@ def _in_parts(run: list[Any]) -> Iterator[list[Any]]:
         yield part
 
 
+def _copy(data: Any) -> Any:
+    if type(data) is dict:
+        return {key: _copy(value) for key, value in data.items()}
+    return type(data)(map(_copy, data)) if type(data) in (list, tuple, set) else data
+
+
 def validated(
-    runs: Iterable[list[Any]], index: int, item_type: Any
+    runs: Iterable[list[Any]], index: int, item_type: Any, sets_aside: bool
 ) -> Iterator[list[Any] | Invalid]:
     """Runs of typed items, the first of which has `index`, and each invalid item in its turn."""
     validator = validator_for(item_type)
+    # A validator may change its input, but an item is set aside as it was sent.
+    copies = sets_aside and any("function" in node for node in validator.nodes)
     for run in chain.from_iterable(map(_in_parts, runs)):
+        sent = list(map(_copy, run)) if copies else run
         typed, errors = validate_run(run, validator)
         start = 0
         for position, error in errors.items():
@@ -134,7 +143,7 @@ def validated(
                 yield typed[start:position]
             invalid = InvalidItem(f"item {index + position} {why_invalid(error, item_type)}")
             invalid.index, start = index + position, position + 1
-            yield Invalid(run[position], invalid)
+            yield Invalid(sent[position], invalid)
         if start < len(typed):
             yield typed[start:] if start else typed
         index += len(run)

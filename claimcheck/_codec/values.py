@@ -89,7 +89,7 @@ def row_names(kind: type) -> Callable[[Any], Iterable[Any]] | None:
 def is_immutable(kind: type, in_record: bool = False) -> bool:
     """Among the types that can be stored."""
     names, known = _names(kind), _MISSING | _MODEL_TEXT if in_record else _MISSING
-    return issubclass(kind, (*SCALARS, Enum, PurePath, *_ADDRESSES)) or bool(
+    return issubclass(kind, (*SCALARS, range, Enum, PurePath, *_ADDRESSES)) or bool(
         names & known or ("numpy.generic" in names and "numpy.void" not in names)
     )
 

@@ -23,8 +23,15 @@ def _is_named(zone: tzinfo) -> bool:
     return type(zone) is ZoneInfo and _NAME.fullmatch(zone.key or "") is not None
 
 
+def fixed_offset(zone: tzinfo) -> timedelta | None:
+    try:
+        return zone.utcoffset(None)
+    except (AttributeError, TypeError):  # a hand-written zone that expects a datetime
+        return None
+
+
 def is_storable(zone: tzinfo | None) -> bool:
-    return zone is None or _is_named(zone) or zone.utcoffset(None) is not None
+    return zone is None or _is_named(zone) or fixed_offset(zone) is not None
 
 
 def write_zone(zone: tzinfo | None) -> Zone:
@@ -32,8 +39,7 @@ def write_zone(zone: tzinfo | None) -> Zone:
         return None
     if isinstance(zone, ZoneInfo) and _is_named(zone):
         return zone.key
-    offset = zone.utcoffset(None)
-    if offset is None:
+    if (offset := fixed_offset(zone)) is None:
         raise Unstorable(
             f"has a time zone of type {name_of(type(zone))}, which gives it no offset;"
             " use replace(tzinfo=ZoneInfo(name))"

@@ -52,7 +52,7 @@ class Reading(NamedTuple):
             return runs
         from .._codec.validate_on_read import validated
 
-        return validated(runs, index, self.item_type)
+        return validated(runs, index, self.item_type, self.on_invalid is not None)
 
     def set_aside(self, invalid: Invalid) -> Steps[None]:
         if self.on_invalid is None:

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, NamedTuple
@@ -10,10 +11,21 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import attrs
 import msgspec
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, HttpUrl, PrivateAttr, RootModel, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    PrivateAttr,
+    RootModel,
+    SecretStr,
+)
 from typing_extensions import TypedDict
 
-from claimcheck import ClaimCheck, InvalidItem
+from claimcheck import ClaimCheck, InvalidItem, Limits, TooLarge
+from claimcheck._codec.encoder import Encoder
+from claimcheck._codec.settings import CodecSettings
 
 CLIENT = object()
 
@@ -173,3 +185,55 @@ def test_what_attrs_and_structs_reject_is_an_invalid_item(cc, item_type):
     with pytest.raises(InvalidItem, match="item 0 is no valid") as caught:
         list(cc.open(cc.put([{"number": "hush"}]), item_type))
     assert "hush" not in str(caught.value)
+
+
+def test_an_item_is_set_aside_as_it_was_sent(cc):
+    item_type = Annotated[Patch, BeforeValidator(lambda data: {"price": data["old"].pop()})]
+    items, aside = [{"old": ["x"]}, {"old": [1]}], []
+    payload = cc.open(cc.put(items), item_type, on_invalid=lambda item, _: aside.append(item))
+    assert list(payload) == [Patch(price=1)]
+    assert aside == items[:1]
+
+
+def test_data_mixed_with_objects_is_validated_a_run_at_a_time(store, source):
+    class Link(BaseModel):
+        url: HttpUrl
+
+    cc, url = ClaimCheck(store), "https://example.com/"
+    items = [{"url": url}, {"url": HttpUrl(url)}] * 100
+    assert list(cc.open(cc.put(source(items), item_type=Link))) == [{"url": url}] * 200
+    encoder = Encoder(CodecSettings(Limits(), {}, True), Link)
+    encoder.take(iter(source(items)), 1000)
+    assert [run.size for run in encoder.runs] == [200]
+
+
+def test_a_zone_that_needs_a_datetime(cc):
+    class Seasonal(tzinfo):
+        def utcoffset(self, moment):
+            return timedelta(hours=moment.month % 2)
+
+    moment = datetime(2027, 1, 3, tzinfo=Seasonal())
+    (back,) = cc.open(cc.put([moment]))
+    assert (back, back.tzinfo) == (moment, timezone(timedelta(hours=1)))
+    with pytest.raises(InvalidItem, match="gives it no offset"):
+        cc.put([moment.timetz()])
+
+
+def test_a_dataclass_with_a_built_in_base(cc, source):
+    @dataclasses.dataclass
+    class Failure(Exception):
+        code: int
+
+    assert list(cc.open(cc.put(source([Failure(1)])))) == [{"code": 1}]
+
+
+def test_a_range_longer_than_memory(cc, source):
+    with pytest.raises(TooLarge):
+        cc.put(source([range(10**15)]))
+
+
+def test_records_that_hold_one_another_are_too_deep(store, source):
+    parent = dataclasses.make_dataclass("Node", [("children", list)])([])
+    parent.children += parent, parent
+    with pytest.raises(TooLarge, match="max_depth"):
+        ClaimCheck(store, limits=Limits(max_values=10_000)).put(source([parent]))

@@ -104,9 +104,8 @@ class ColumnWriter:
         elif kind in _LEAVES or kind in (datetime, time, timedelta):
             column = self._scalars(values)
         elif names := self._shared_names(values):
-            column = self.fields(
-                columns.RECORD, names, zip(*values, strict=True), len(values), depth
-            )
+            fields = zip(*values, strict=True)
+            column = self.fields(columns.RECORD, names, fields, len(values), depth)
         elif table := conversion(kind, self.in_record):
             was_known = issubclass(kind, Enum) or kind.__name__.endswith(("Row", "RowMapping"))
             self.widened |= not (self.in_record or was_known or row_names(kind))
@@ -172,9 +171,7 @@ class ColumnWriter:
         if kind is datetime:
             return self._datetimes(values)
         if kind is time:
-            odd = any(map(_fold_of, values)) or not all(
-                map(is_, map(_zone_of, values), repeat(None))
-            )
+            odd = any(value.fold or value.tzinfo is not None for value in values)
             return self._one_by_one(values) if odd else self._leaf(columns.TIME, values, values)
         if kind is timedelta:
             with suppress(OverflowError):
@@ -257,11 +254,7 @@ class ColumnWriter:
             if names := self._names(keys if self.settings.convert else keys[:width], width):
                 fields = zip(*map(dict.values, values), strict=True)
                 return self.fields(columns.RECORD, names, fields, len(values), depth)
-        elif (
-            regroup
-            and len(values) >= 2 * _WORTH_A_COLUMN
-            and isinstance(keys[0] if keys else 0, str)
-        ):
+        elif regroup and len(values) >= 2 * _WORTH_A_COLUMN and keys and isinstance(keys[0], str):
             shapes, choices = numbered(map(tuple, values))
             if len(shapes) > 1 and len(shapes) * _WORTH_A_COLUMN <= len(values):
                 return self._mixed(values, shapes, choices, self._dicts, depth, False)

@@ -12,7 +12,6 @@ from ormsgpack import packb
 
 from . import blame, columns, msgpack_depth
 from .column_writer import ColumnWriter, keeps_plain, pack_columns
-from .columns import Column
 from .row_reader import decode_rows
 from .row_writer import (
     EXACT,
@@ -193,7 +192,7 @@ class Encoder:
         if len(items) > 1:
             self._waiting += items[len(items) // 2 :], items[: len(items) // 2]
         elif isinstance(fault, Unstorable):
-            raise blame.invalid(items[0], self._index, fault, self._column_alone)
+            raise blame.invalid(items[0], self._index, fault, self._write_alone)
         else:
             raise blame.too_large(items[0], self._index, fault.args[0], self._settings.limits)
 
@@ -207,8 +206,10 @@ class Encoder:
         )
         self._length = max(1, min(length, self._room // 2 // per_item))
 
-    def _column_alone(self, values: Sequence[Any]) -> Column:
-        return ColumnWriter(self._settings, self._settings.limits.max_item_bytes).column(values)
+    def _write_alone(self, values: Sequence[Any]) -> ColumnWriter:
+        writer = ColumnWriter(self._settings, self._settings.limits.max_item_bytes)
+        writer.column(values)
+        return writer
 
     def _run(self, items: Sequence[Any]) -> Run:
         limits = self._settings.limits
@@ -236,16 +237,9 @@ class Encoder:
             rows = as_rows(given, True)
             if self.digests_as_first_release and given is not stored:
                 pairs = zip(items, rows, as_rows(stored, True), strict=True)
-                rows = [
-                    valid if self._needs_conversion(item) else row for item, row, valid in pairs
-                ]
+                rows = [new if self._write_alone([it]).widened else old for it, old, new in pairs]
             self._digest(members_of(pack_rows(rows, True)))
         return run
-
-    def _needs_conversion(self, item: Any) -> bool:
-        writer = ColumnWriter(self._settings, self._settings.limits.max_item_bytes)
-        writer.column([item])
-        return writer.widened
 
     def _checked(self, run: Run, room: int) -> Run:
         limits = self._settings.limits

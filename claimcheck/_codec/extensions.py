@@ -94,7 +94,7 @@ _read_uuid = reader(UUID)  # thrice as fast as the constructor
 _read_any_decimal = reader(Decimal)
 _read_three = reader(tuple[int, int, int])
 
-READERS: dict[int, Callable[[bytes], Any]] = {
+READERS: dict[int, Callable[[Any], Any]] = {
     BIG_INT: lambda data: int.from_bytes(_read_bytes(data), "big", signed=True),
     DECIMAL: _read_decimal,
     ID: lambda data: _read_uuid(b"\xc4\x10" + data),

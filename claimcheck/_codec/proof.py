@@ -24,7 +24,7 @@ from . import columns
 from .columns import Column, build
 from .comparison import difference
 from .records import field_names, is_foreign_record, is_model, per_class, state_of
-from .schemas import Node, Validator, adapter_for, faults_of, maker_of, nodes_of, validator_for
+from .schemas import Node, Validator, faults_of, maker_of, nodes_of, validator_for
 from .unset import note_all_unset
 from .unstorable import Unstorable
 from .validate_on_read import describe
@@ -60,7 +60,7 @@ class _Schema:
         if is_foreign_record(kind):
             maker_of(kind)
         self.validator = validator_for(kind)
-        self.root: Any = adapter_for(kind).core_schema
+        self.root = self.validator.nodes[0]
         self.dumps_itself = any(map(_dumps_itself, self.validator.nodes))
         self._definitions = {node["ref"]: node for node in self.root.get("definitions", ())}
         self._validators: dict[tuple[int, int], Validator] = {}
@@ -81,11 +81,7 @@ class _Schema:
             parts = [(node, child) for child in children]
         elif name == "nullable" and type(None) not in kinds and kinds:
             parts = [(node["schema"], column)]
-        elif (
-            kinds == {_CONTAINERS.get(name)}
-            and node.keys() <= _NO_CONSTRAINT
-            and "items_schema" in node
-        ):
+        elif kinds == {_CONTAINERS.get(name)} and {"items_schema"} <= node.keys() <= _NO_CONSTRAINT:
             parts = [(node["items_schema"], children[0])]
         elif kinds == {node.get("cls")} and (fields := self._independent_fields(node, column)):
             config = node.get("config")
@@ -100,11 +96,8 @@ class _Schema:
         if id(node) not in self._fields:
             self._fields[id(node)] = _independent_fields(node)
         fields = self._fields[id(node)]
-        return (
-            fields
-            if fields and column.tag == columns.RECORD and list(fields) == column.data
-            else None
-        )
+        fits = fields and column.tag == columns.RECORD and list(fields) == column.data
+        return fields if fits else None
 
     def _list_validator(self, node: Any, config: Any) -> Validator:
         key = id(node), id(config)
@@ -211,7 +204,7 @@ def _attempt(
             schema.require_kept(schema.root, column, None, exempt)
         return column
     with _blaming(kind):
-        dump = adapter_for(kind).serializer.to_python
+        dump = schema.validator.serializer.to_python
         dumps = [dump(r, round_trip=True, warnings=False, by_alias=by_alias) for r in records]
     column = writer.column(dumps, depth, False)
     back, first_error = [], None

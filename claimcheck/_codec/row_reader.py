@@ -29,12 +29,8 @@ _AT_ONCE_ITEM_BYTES = 40
 _SHORT_ITEM_BYTES = 2048
 
 
-def _read_scalar(code: int, data: Any) -> Any:
-    return READERS[code](data)
-
-
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-_with_scalars = msgspec.msgpack.Decoder(ext_hook=_read_scalar).decode
+_with_scalars = msgspec.msgpack.Decoder(ext_hook=lambda code, data: READERS[code](data)).decode
 
 
 def _as_array(pieces: list[Any]) -> bytes:

@@ -23,31 +23,18 @@ class Invalid(NamedTuple):
 class MarkedRun(list[Any]):
     """Items whose column knows more: the names in named tuples, or which fields were set."""
 
-    column: Column
-
-
-def _is_marked(tree: list[Column]) -> bool:
-    return any(inner.unset or inner.tag == NAMED for inner in tree)
-
-
-def _marked(column: Column) -> MarkedRun:
-    items = MarkedRun(build(column))
-    items.column = column
-    return items
-
-
-def run_of(column: Column) -> list[Any]:
-    return _marked(column) if _is_marked(column.tree()) else build(column)
+    def __init__(self, column: Column) -> None:
+        super().__init__(build(column))
+        self.column = column
 
 
 def runs_of(column: Column, skip: int) -> Iterator[list[Any]]:
     """The items from `skip` on. A marked run is validated at once, so it must be short."""
-    if not _is_marked(tree := column.tree()):
+    tree = column.tree()
+    if not any(inner.unset or inner.tag == NAMED for inner in tree):
         yield build(column)[skip:] if skip else build(column)
         return
     size = max(PART, 2 * len(tree))  # cutting takes time for each column
     sizes = [min(size, column.count - start) for start in range(skip, column.count, size)]
-    if sizes == [column.count]:
-        yield _marked(column)
-    else:
-        yield from map(_marked, islice(pieces(column, [skip, *sizes]), 1, None))
+    parts = [column] if sizes == [column.count] else islice(pieces(column, [skip, *sizes]), 1, None)
+    yield from map(MarkedRun, parts)

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Annotated, Any, NewType, Optional
 
 import msgspec
-from pydantic import (
-    ConfigDict,
-    Field,
-    PydanticSchemaGenerationError,
-    TypeAdapter,
-    ValidationError,
-    with_config,
-)
-from pydantic_core import SchemaValidator, core_schema
+from pydantic import AliasChoices, ConfigDict, Field, PydanticSchemaGenerationError, TypeAdapter
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 from typing_extensions import NotRequired, TypedDict
 
 from .records import field_names, is_foreign_record, per_class
@@ -32,8 +26,8 @@ _NOT_SCHEMAS = ("default", "metadata", "expected", "serialization", "config")
 class Validator:
     """Accepts fields under their names or their aliases. Raises pydantic's own error."""
 
-    def __init__(self, compiled: Any, schema: Any) -> None:
-        self.nodes = list(nodes_of(schema))
+    def __init__(self, compiled: Any, schema: Any, serializer: Any = None) -> None:
+        self.nodes, self.serializer = list(nodes_of(schema)), serializer
         aliased = any("validation_alias" in node or "alias" in node for node in self.nodes)
         self._validate = partial(compiled.validate_python, by_alias=True, by_name=True)
         self.first_try = self._validate if aliased else compiled.validate_python
@@ -69,15 +63,7 @@ def nodes_of(schema: Any) -> Iterator[Node]:
             yield from nodes_of(inner)
 
 
-def adapter_for(item_type: Any) -> TypeAdapter[Any]:
-    return _prepared(item_type)[0]
-
-
 def validator_for(item_type: Any) -> Validator:
-    return _prepared(item_type)[1]
-
-
-def _prepared(item_type: Any) -> tuple[TypeAdapter[Any], Validator]:
     try:
         hash(item_type)
     except TypeError:
@@ -87,19 +73,21 @@ def _prepared(item_type: Any) -> tuple[TypeAdapter[Any], Validator]:
 
 
 @lru_cache(maxsize=256)
-def _prepare(item_type: Any, spelling: str) -> tuple[TypeAdapter[Any], Validator]:
+def _prepare(item_type: Any, spelling: str) -> Validator:
+    module = sys.modules.get(getattr(item_type, "__module__", ""))
+    names = getattr(module, "__dict__", None)
     try:
         adapter = item_type if isinstance(item_type, TypeAdapter) else TypeAdapter(item_type)
+        adapter.rebuild(_types_namespace=names)  # nothing, unless a forward reference is left
     except PydanticSchemaGenerationError:
         config = ConfigDict(arbitrary_types_allowed=True)
         adapter = TypeAdapter(NewType("item", item_type), config=config)  # type: ignore
+        adapter.rebuild(_types_namespace=names)
         if not any(map(_wants_foreign_record, nodes_of(adapter.core_schema))):
             raise
         adapter.core_schema = _taught(adapter.core_schema)
         adapter.validator = SchemaValidator(adapter.core_schema)
-    if not adapter.pydantic_complete:
-        adapter.rebuild()
-    return adapter, Validator(adapter.validator, adapter.core_schema)
+    return Validator(adapter.validator, adapter.core_schema, adapter.serializer)
 
 
 def _wants_foreign_record(node: Node) -> bool:
@@ -137,26 +125,28 @@ def maker_of(kind: Any) -> Callable[[Any], Any]:
         if parameter is not None and parameter.default is None:  # as in `note: str = None`
             hint = Optional[hint]  # noqa: UP045
         if aliases.get(name, name) != name:
-            hint = Annotated[hint, Field(validation_alias=aliases[name])]
+            hint = Annotated[hint, Field(validation_alias=AliasChoices(name, aliases[name]))]
         types[name] = hint if required else NotRequired[hint]
         if parameter is not None:
             arguments[name] = parameter.name
-    shape = TypedDict(kind.__name__, types)  # type: ignore
-    if issubclass(kind, msgspec.Struct) and kind.__struct_config__.forbid_unknown_fields:
-        with_config(extra="forbid", arbitrary_types_allowed=True)(shape)
+    shape = TypedDict("fields", types)  # type: ignore
+    shape.__module__ = kind.__module__  # where Python 3.10 leaves `list["Lot"]` to be resolved
     validate = validator_for(shape)
+    closed = issubclass(kind, msgspec.Struct) and kind.__struct_config__.forbid_unknown_fields
     constrained = {name: hint for name, hint in hints.items() if "msgspec.Meta(" in repr(hint)}
     renames = any(arguments.get(name) != name for name in types)
 
     def make(data: Any) -> Any:
         values = validate(data)
-        for name in constrained.keys() & values.keys() if constrained else ():
-            msgspec.convert(values[name], constrained[name])  # its error is a ValueError
+        if closed and len(data) > len(values):
+            raise ValueError("an unknown field")
         try:
+            for name in constrained.keys() & values.keys() if constrained else ():
+                msgspec.convert(values[name], constrained[name])
             if not renames:
                 return kind(**values)
             record = kind(**{arguments[name]: values[name] for name in arguments if name in values})
-        except TypeError:  # how the validators of both libraries may reject a value
+        except (TypeError, msgspec.ValidationError):  # how both libraries may reject a value
             raise ValueError from None
         for name in values.keys() - arguments.keys():
             object.__setattr__(record, name, values[name])

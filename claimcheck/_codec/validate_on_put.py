@@ -15,7 +15,7 @@ from .column_writer import ColumnWriter, pack_columns
 from .columns import LIST, MIXED, Column, aligned, split
 from .comparison import difference, origin_of
 from .records import field_names
-from .runs import run_of
+from .runs import MarkedRun
 from .schemas import validator_for
 from .settings import CodecSettings
 from .snapshots import Snapshots
@@ -37,10 +37,6 @@ class Validated(NamedTuple):
     valid: Any
 
 
-def _is_record(kind: object) -> bool:
-    return isinstance(kind, type) and field_names(kind) is not None
-
-
 class Vetter:
     def __init__(self, item_type: Any, settings: CodecSettings) -> None:
         self._item_type = item_type
@@ -48,7 +44,10 @@ class Vetter:
         self._validator = validator_for(item_type)
         self._snapshots = Snapshots(settings)
         named = (n.get("cls") or n.get("metadata", {}).get("record") for n in self._validator.nodes)
-        self._classes = tuple(origin_of(k) for k in named if _is_record(k))
+        records = (k for k in named if isinstance(k, type) and field_names(k) is not None)
+        self._classes = tuple(map(origin_of, records))
+        # Writing records of the item type itself proves that they come back.
+        self._own = {item_type} if item_type in self._classes else set()
 
     def validated(self, item: Any) -> Validated:
         try:
@@ -68,9 +67,8 @@ class Vetter:
         if not any(held):
             return self._of_data(items, new_writer().column(items), new_writer)  # which raises
         if not all(held):
-            givens, kept = zip(
-                *(self.columns(part, new_writer) for part in split(items, held, 2)), strict=True
-            )
+            parts = [self.columns(part, new_writer) for part in split(items, held, 2)]
+            givens, kept = zip(*parts, strict=True)
             return Column(MIXED, len(held), held, givens), Column(MIXED, len(held), held, kept)
         given, valid = zip(*items, strict=True)
         stored = self._stored(valid, new_writer())
@@ -87,7 +85,7 @@ class Vetter:
     def _of_data(
         self, items: Sequence[Any], given: Column, new_writer: Callable[[], ColumnWriter]
     ) -> tuple[Column, Column]:
-        if set(map(type, items)) == {self._own_class()}:
+        if set(map(type, items)) == self._own:
             return given, given
         valid = self._read(given)
         self._require_same_classes(given, valid)
@@ -107,18 +105,14 @@ class Vetter:
     def _which_return(self, valid: Sequence[Any], writer: ColumnWriter) -> list[int]:
         """1 for each value that validation leaves as it is, else 0; none if that fails."""
         with suppress(Exception), writer.inside_record(dump=False):
-            again, _ = validate_run(run_of(writer.column(valid)), self._validator)
+            again, _ = validate_run(MarkedRun(writer.column(valid)), self._validator)
             return [int(self._same([a], [b])) for a, b in zip(valid, again, strict=True)]
         return []
-
-    def _own_class(self) -> Any:
-        """The item type, if it is a record: writing one proves that it comes back."""
-        return self._item_type if self._item_type in self._classes else object()
 
     def _stored(
         self, valid: Sequence[Any], writer: ColumnWriter, given: Column | None = None
     ) -> Column:
-        if set(map(type, valid)) == {self._own_class()}:
+        if set(map(type, valid)) == self._own:
             return writer.column(valid)
         with writer.inside_record(dump=False):
             column = writer.column(valid)
@@ -130,7 +124,7 @@ class Vetter:
         raise Unstorable(_CHANGES)
 
     def _read(self, column: Column) -> list[Any]:
-        valid, errors = validate_run(run_of(column), self._validator)
+        valid, errors = validate_run(MarkedRun(column), self._validator)
         for error in errors.values():
             raise Unstorable(why_invalid(error, self._item_type))
         return valid

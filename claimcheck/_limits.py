@@ -44,6 +44,7 @@ class Limits:
             raise self.exceeded(name, f"{what} ({amount:,})")
 
     def exceeded(self, name: str, what: str) -> TooLarge:
+        """The error for `what` being past the limit called `name`."""
         return TooLarge(
             f"{what} is past Limits.{name} ({getattr(self, name):,});"
             " send less, or raise the limit for both producer and consumer"

@@ -6,6 +6,9 @@ After a failure, whatever the call drew from is in one of these states:
 - It can start over unseen, as a cursor does when its query runs again. It is accepted only if its
   driver or its first items show that it has.
 
+A call that succeeds may be retried too, if the caller's next step fails. So an iterator or a cursor
+that it has emptied is refused if it has nothing more to give.
+
 Objects are remembered by identity, and never by an `id()` that another object could inherit.
 A new wrapper around a drawn iterator cannot be seen.
 """
@@ -38,6 +41,8 @@ class _Drawn:
     """Fingerprints of the first items."""
     ended: bool = False
     query: object = None
+    stored: bool = False
+    """Whether the call succeeded."""
 
 
 _weakly: dict[int, tuple[weakref.ref[Any], _Drawn]] = {}
@@ -103,7 +108,7 @@ class Draw:
         self.items = self.source = source
         """What to read in the source's place."""
         self.start: int | None = None
-        self.began = self.failed = False
+        self.began = self.failed = self._was_emptied = False
         self.reading = threading.Lock()
         """Held by a thread that reads the file, which may outlast a cancelled call."""
         self._drawn: _Drawn | None = None
@@ -115,6 +120,8 @@ class Draw:
         self._drawn, self._earlier, self.start = _Drawn(), _recall(source), _position(source)
         if self._earlier and _ran_again(source, self._earlier.query):
             self._forget()
+        if self._earlier and self._earlier.stored:
+            self._was_emptied, self._earlier = self.start != 0, None
         if _has(source, *_STREAM_METHODS, "__arrow_c_stream__") and not _has(source, "execute"):
             if self._earlier is not None and self.start != 0:
                 raise self._refusal()
@@ -170,6 +177,19 @@ class Draw:
         self._earlier = None
         _weakly.pop(id(self.source), None)
         _held.pop(id(self.source), None)
+
+    def finish(self, count: int) -> None:
+        """The source has ended, after `count` items or bytes."""
+        source, query = self.source, query_of(self.source)
+        if self._was_emptied and not count:
+            raise InvalidItem(
+                f"an earlier call has read this {type(source).__name__} to its end;"
+                " send that call's ticket, make a new one, or run its query again"
+            )
+        # A cursor that does not show a new query may rightly have no rows for the next.
+        one_shot = query is not None if _has(source, "execute") else _has(source, *_STREAM_METHODS)
+        if self._drawn is not None and count and one_shot:
+            _remember(source, _Drawn(query=query, stored=True))
 
     def fail(self) -> None:
         """Rewind or remember the source, if anything may have been drawn from it."""

@@ -75,6 +75,7 @@ def write(
                 yield from claim.begin()
             draw.began = True
             ticket = yield from writer.store_all()
+            draw.finish(ticket.count)
             if claim is not None:
                 ticket = yield from claim.settle(ticket, writer.upload, budget)
             elif uploads is not None:

@@ -220,3 +220,20 @@ def test_a_result_of_sqlalchemy_is_refused(cc, fail):
         fail(result := connection.execute(sqlalchemy.text(QUERY % "n")).scalars())
         with pytest.raises(InvalidItem, match="make a new one"):
             cc.put(result)
+
+
+@pytest.mark.parametrize("kind", ["map", "zip", "csv", "cursor"])
+def test_a_retry_after_a_put_that_succeeded_sends_no_empty_list(cc, kind):
+    items = ONE_SHOT[kind]()
+    assert cc.put(items).count == COUNT
+    for _ in range(2):
+        with pytest.raises(InvalidItem, match="make a new one"):
+            cc.put(items)
+
+
+def test_what_has_started_over_may_be_empty_or_not(cc):
+    cursor, file = sqlite3.connect(":memory:").cursor(), io.StringIO("a\n")
+    for query, count in ("select 1", 1), ("select 1 where 0", 0), ("select 1", 1):
+        assert cc.put(cursor.execute(query)).count == count
+        file.seek(0)
+        assert cc.put(file).count == 1

@@ -30,7 +30,7 @@ def _sections(servers, size, shapes):
     chart = growth.CHART if full else Path(tempfile.gettempdir()) / "claimcheck-chart.svg"
     small = min(size, lists.SMALL_SIZE)
     return {
-        "cpu": lambda: cpu.run(shapes or cpu.CASES, min(size, cpu.SIZE)),
+        "cpu": lambda: cpu.run_both_sizes(shapes or cpu.CASES, size),
         "imports": imports.run,
         "lists": lambda: lists.run(servers(), shapes or lists.SHAPES, size),
         "small": lambda: lists.run_small(servers(), shapes or lists.SMALL_SHAPES, small),

@@ -122,7 +122,9 @@ def measure(case, size, ways, rounds):
         trips[source, reading] = partial(ours.trip, source, reading, sent)
         trips[source, "JSON"] = partial(json.trip, source, sent)
     for name, trip in trips.items():
-        _check(f"{case}, {name}", trip, SHAPES[shape].prepare(trip.args[-1]))
+        some = trip.args[-1][:SIZE]
+        check = partial(trip.func, *trip.args[:-1], some)
+        _check(f"{case}, {name}", check, SHAPES[shape].prepare(some))
     gc.freeze()  # a consumer's collector does not scan the producer's list
     best = dict.fromkeys(trips, float("inf"))
     for _ in range(rounds):
@@ -141,16 +143,16 @@ def _check(name, trip, expected):
         raise AssertionError(f"{name}: the items changed")
 
 
-def _verdict(case, way, ours, json):
+def _verdict(case, size, way, ours, json):
     if way == "inline":
         target, allowed = f"{INLINE} items inline, against 3x JSON plus 50 µs", 3 * json + 50e-6
         shown = f"{ours * 1e6:.0f} / {json * 1e6:.0f} µs"
         targets.at_least(target, 1, case, allowed / ours)
         return shown if ours <= allowed else f"**{shown}**"
     name, ratio = f"{case}, {way}", json / ours
-    shown = targets.at_least("CPU against JSON, every shape and option", 1, name, ratio)
+    shown = targets.at_least(f"CPU against JSON, {size:,} items", 1, name, ratio)
     if case in _HIGHER_TARGET:
-        return targets.at_least("CPU against JSON, rows and plain models", 1.7, name, ratio)
+        return targets.at_least(f"The same, {size:,} rows and plain models", 1.7, name, ratio)
     return shown
 
 
@@ -161,8 +163,14 @@ def run(cases=CASES, size=SIZE, ways=tuple(WAYS), rounds=3):
         with targets.surviving(f"cpu, {case}"):
             times = measure(case, size, ways, rounds)
             each = 1e6 / (INLINE if ways[0] == "inline" else size)
-            ratios = (_verdict(case, way, *pair) for way, pair in times.items())
+            ratios = (_verdict(case, size, way, *pair) for way, pair in times.items())
             row(case, *(f"{seconds * each:.2f}" for seconds in times[ways[0]]), *ratios)
+
+
+def run_both_sizes(cases, size):
+    """The long list is read by `batches()`, once; every other way gets a short one."""
+    run(cases, size, ("batches", "generator+batches"), rounds=1)
+    run(cases, min(size, SIZE), ("list", "generator", "async", "async+batches", "inline"), rounds=2)
 
 
 if __name__ == "__main__":

@@ -95,6 +95,8 @@ class Vetter:
         if not self._same(valid, self._read(given)):
             raise Unstorable(_CHANGES)
         returns = self._which_return(valid, new_writer())
+        if all(returns) and len(items) > 1:
+            raise Unstorable(_CHANGES)  # which of them failed is unknown, so have the run halved
         if len(set(returns)) < 2:
             return given, given
         writer = new_writer()

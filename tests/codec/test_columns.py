@@ -14,7 +14,7 @@ import attrs
 import msgpack
 import msgspec
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl
 
 from claimcheck import ClaimCheck, InvalidItem, Limits, TooLarge
 from claimcheck._codec.msgpack_depth import nests_deeper
@@ -317,3 +317,14 @@ def test_an_unexpected_field_is_named_if_it_looks_like_one(cc):
         with pytest.raises(InvalidItem, match=f"{shown}: extra_forbidden") as caught:
             list(cc.open(cc.put([{}] * 12 + [{key: 1}]), Closed))
         assert caught.value.index == 12
+
+
+def test_an_item_is_stored_as_validated_whatever_becomes_of_its_neighbours(cc):
+    class Link(BaseModel):
+        url: HttpUrl
+        cents: Annotated[int, AfterValidator(lambda amount: amount * 100)]
+
+    rows = [{"url": "https://example.com/", "cents": cents, "internal": 1} for cents in (0, 1, 0)]
+    ticket = cc.put(rows, item_type=Link)
+    assert ["internal" in row for row in cc.open(ticket)] == [False, True, False]
+    assert [link.cents for link in cc.open(ticket, Link)] == [0, 100, 0]

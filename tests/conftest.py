@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -63,3 +64,9 @@ def cc(store):
     """Stores every payload, in batches of ten."""
     with ClaimCheck(store, batch_size=10, inline=False) as claim_check:
         yield claim_check
+
+
+@pytest.fixture(autouse=True)
+def _usual_log_level():
+    """Celery's test worker raises the root logger's level for good, which hides warnings."""
+    logging.getLogger().setLevel(logging.WARNING)

@@ -23,7 +23,7 @@ import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat, takewhile
 from typing import Any
 
 from .._runtime.iterators import query_of
@@ -32,6 +32,7 @@ from ..errors import InvalidItem
 
 _FIRST_ITEMS = 16
 _MOST_HELD = 256
+_ROWS_PER_FETCH = 100
 _STREAM_METHODS = ("__next__", "__anext__", "read")
 
 
@@ -95,6 +96,13 @@ def _may_drain(sized: Any) -> bool:
     return _has(type(sized), *_STREAM_METHODS) or any(isinstance(x, Iterator) for x in held)
 
 
+def _rows_of(source: Any) -> Iterator[Any]:
+    """Django's cursor is closed whenever a half-read iterator over it is collected."""
+    if isinstance(source, Iterator) or not (_has(source, "execute") and _has(source, "fetchmany")):
+        return iter(source)
+    return chain.from_iterable(takewhile(len, map(source.fetchmany, repeat(_ROWS_PER_FETCH))))
+
+
 def _ran_again(cursor: Any, before: object) -> bool:
     """On a server-side cursor, a fetch may look like a new query, but moves `rownumber`."""
     query = query_of(cursor)
@@ -137,7 +145,7 @@ class Draw:
         )
 
     def _watched(self, drawn: _Drawn) -> Iterator[Iterable[Any]]:
-        iterator = iter(self.source)
+        iterator = _rows_of(self.source)
         for item in islice(iterator, _FIRST_ITEMS):
             self._note(drawn, item)
             yield (item,)

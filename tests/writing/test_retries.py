@@ -115,6 +115,7 @@ def test_one_failure_does_not_spoil_a_cursor_for_other_queries(cc, fail, postgre
         for query, count in ("values (7), (7)", 2), ("select 1 where false", 0):
             cursor.execute(many)
             fail(cursor)
+            gc.collect()
             cursor.execute(query)
             assert cc.put(cursor).count == count
 

@@ -99,8 +99,10 @@ def _may_drain(sized: Any) -> bool:
 def _rows_of(source: Any) -> Iterator[Any]:
     """Django's cursor is closed whenever a half-read iterator over it is collected."""
     if isinstance(source, Iterator) or not (_has(source, "execute") and _has(source, "fetchmany")):
-        return iter(source)
-    return chain.from_iterable(takewhile(len, map(source.fetchmany, repeat(_ROWS_PER_FETCH))))
+        rows: Iterator[Any] = iter(source)
+        return rows
+    fetched: Iterator[list[Any]] = map(source.fetchmany, repeat(_ROWS_PER_FETCH))
+    return chain.from_iterable(takewhile(bool, fetched))
 
 
 def _ran_again(cursor: Any, before: object) -> bool:

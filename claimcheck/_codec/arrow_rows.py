@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import deque
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from functools import reduce
-from itertools import repeat
-from operator import setitem
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +14,7 @@ import pyarrow.compute as pc
 from .._limits import Limits
 from ..errors import InvalidItem, quoted
 from .arrow_arrays import LIST_VIEWS, VIEWS, children, lengths, spread, tree
+from .columns import as_dicts, cut
 
 _RUN = 256
 _ROWS_AT_ONCE = 8 * _RUN
@@ -36,15 +34,11 @@ def rows_of(batch: Any, limits: Limits, skip: int = 0) -> Iterator[list[Any]]:
             columns[field.name] = _exact(field, column.slice(skip))
     built = sum(pc.sum(_sizes(column)).as_py() or 0 for column in columns.values())
     limits.check("max_restore_bytes", int(built), "the size of one batch as rows")
-    template = dict.fromkeys(columns)
     for start in range(0, len(batch) - skip, _ROWS_AT_ONCE):
         count = min(_ROWS_AT_ONCE, len(batch) - skip - start)
         values = [_values(name, column.slice(start, count)) for name, column in columns.items()]
-        for at in range(0, count, _RUN):
-            rows = list(map(dict.copy, repeat(template, min(_RUN, count - at))))
-            for name, own in zip(columns, values, strict=True):
-                deque(map(setitem, rows, repeat(name), own[at : at + _RUN]), 0)
-            yield rows
+        rows = as_dicts(list(columns), values) if values else ({} for _ in range(count))
+        yield from cut(rows, (min(_RUN, count - at) for at in range(0, count, _RUN)))
 
 
 def _refusal(name: str, why: str) -> InvalidItem:

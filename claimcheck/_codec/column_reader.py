@@ -7,10 +7,10 @@ Raises ValueError, or what msgspec raises, for anything that contradicts itself.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, time, timezone
 from decimal import Decimal
-from itertools import repeat
+from itertools import chain, repeat
 from operator import mul
 from typing import Annotated, Any
 from uuid import UUID
@@ -22,16 +22,36 @@ from . import columns, msgpack_depth, zones
 from .columns import Column, values_in, values_in_unset
 from .extensions import in_range, reader
 from .row_reader import count_rows, require_structure, require_values
+from .row_writer import array_header, members_of
 
 _RUN_DEPTH = 5
 # Mixed columns add no nesting, but building them recurses all the same.
 _MOST_HEIGHT = 800
+_IDS_AT_ONCE, _ID_BYTES = 64, 18
 _Counts = list[Annotated[int, Meta(ge=0)]]
 
 _split = reader(list[tuple[int, Raw]])
 _read_zoned = reader(tuple[str | tuple[int, str | None], list[Annotated[datetime, Meta(tz=True)]]])
 _read_decimals, _read_ticks = reader(list[Decimal]), reader(list[int])
+_read_ids = reader(list[UUID])
 _read_unset = reader(tuple[list[list[str]], _Counts])
+
+
+class _Ids:
+    """The cyclic collector counts UUIDs as it does containers, so they are made a few at a time."""
+
+    def __init__(self, data: Raw) -> None:
+        array = bytes(data)
+        self._count, self._packed = count_rows(array), members_of(array)
+        _require(len(self._packed) == self._count * _ID_BYTES)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[UUID]:
+        step = _IDS_AT_ONCE * _ID_BYTES
+        parts = (self._packed[at : at + step] for at in range(0, len(self._packed), step))
+        return chain.from_iterable(_read_ids(array_header(len(p) // _ID_BYTES) + p) for p in parts)
 
 
 def _zoned(data: Raw) -> list[datetime]:
@@ -52,7 +72,7 @@ _READERS: dict[int, Callable[[Raw], Any]] = {
     columns.NATIVE: reader(list[bool | int | float | str | None]),
     columns.BYTES: reader(list[bytes]),
     columns.DECIMAL: _decimals,
-    columns.ID: reader(list[UUID]),
+    columns.ID: _Ids,
     columns.DATE: reader(list[date]),
     columns.TIME: reader(list[Annotated[time, Meta(tz=False)]]),
     columns.NAIVE: reader(list[Annotated[datetime, Meta(tz=False)]]),

@@ -18,7 +18,7 @@ from uuid import UUID
 
 from . import columns, msgpack_depth, zones
 from .collisions import collide
-from .columns import Column, build, cut, numbered, split, values_in
+from .columns import Column, build, cut, numbered, split, transposed, values_in
 from .extensions import DECIMAL_MAGNITUDE, in_range, is_utf8, pack, write_scalar
 from .records import is_named_tuple
 from .row_writer import PLAIN_TYPES, array_header, pack_plain, pack_rows
@@ -252,7 +252,7 @@ class ColumnWriter:
         keys, width = list(chain.from_iterable(values)), lengths[0]
         if _is_table(lengths) and keys == keys[:width] * len(values):
             if names := self._names(keys if self.settings.convert else keys[:width], width):
-                fields = zip(*map(dict.values, values), strict=True)
+                fields = transposed(map(dict.values, values), width)
                 return self.fields(columns.RECORD, names, fields, len(values), depth)
         elif regroup and len(values) >= 2 * _WORTH_A_COLUMN and keys and isinstance(keys[0], str):
             shapes, choices = numbered(map(tuple, values))

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, islice, pairwise, repeat, zip_longest
-from operator import setitem
+from functools import cache, reduce
+from itertools import chain, islice, repeat
+from operator import iadd
 from typing import Any
 
 from .collisions import COMPARISONS_PER_KEY
@@ -32,7 +33,9 @@ UNSET = 19
 COLUMN_COST = 32
 """What a column counts for against `max_values`: it takes about as long as that many."""
 
-_CONTAINERS: dict[int, Any] = {TUPLE: tuple, SET: set, FROZENSET: frozenset}
+_CONTAINERS: dict[int, Any] = {LIST: list, TUPLE: tuple, SET: set, FROZENSET: frozenset, MAP: dict}
+_BY_FIELD = RECORD, FIELDS, NAMED
+_WIDEST_DISPLAY = 128
 
 
 @dataclass(slots=True)
@@ -73,24 +76,26 @@ def values_in_unset(patterns: list[list[str]], choices: list[int]) -> int:
 
 def build(column: Column, by_name: int = 0) -> list[Any]:
     """The values, in new containers. The outer `by_name` levels of named tuples become dicts."""
+    return list(each(column, by_name))
+
+
+def each(column: Column, by_name: int = 0) -> Iterator[Any]:
+    """As `build`, but a container is made only when it is asked for."""
     tag, data = column.tag, column.data
     if tag < LIST:
-        return decode_rows(data) if tag == ROWS else list(data)
+        return iter(decode_rows(data) if tag == ROWS else data)
     inner = 0 if tag in (SET, FROZENSET) else max(0, by_name - (tag == NAMED))
-    parts = list(map(build, column.children, repeat(inner)))
+    parts = list(map(each, column.children, repeat(inner)))
     if tag == RECORD or (tag == NAMED and by_name):
         return as_dicts(data, parts)
     if tag in (FIELDS, NAMED):
-        return list(zip(*parts, strict=True))
+        return zip(*parts, strict=True)
     if tag == MIXED:
         return merged(data, parts)
     if tag in (SET, FROZENSET, MAP) and may_collide(column):
-        for keys in cut(parts[0], data):
-            checked_keys(keys)
-    if tag == MAP:
-        return list(map(dict, map(islice, repeat(zip(*parts, strict=True)), data)))
-    lists = cut(parts[0], data)
-    return lists if tag == LIST else list(map(_CONTAINERS[tag], lists))
+        parts[0] = chain.from_iterable(map(checked_keys, cut(parts[0], data)))
+    members = zip(*parts, strict=True) if tag == MAP else parts[0]
+    return map(_CONTAINERS[tag], map(islice, repeat(members), data))
 
 
 def may_collide(column: Column) -> bool:
@@ -99,40 +104,57 @@ def may_collide(column: Column) -> bool:
     return not simple or max(column.data, default=0) > COMPARISONS_PER_KEY
 
 
-def as_dicts(names: Sequence[str], fields: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-    rows = list(map(dict.copy, repeat(dict.fromkeys(names), len(fields[0]))))
-    for name, values in zip(names, fields, strict=True):
-        deque(map(setitem, rows, repeat(name), values), 0)
-    return rows
+def as_dicts(names: Sequence[str], fields: Iterable[Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    rows = zip(*fields, strict=True)
+    if len(names) > _WIDEST_DISPLAY:
+        return map(dict, map(zip, repeat(names), rows))
+    return _dict_display(len(names))(rows, *names)
 
 
-def cut(members: list[Any], lengths: Sequence[int]) -> list[list[Any]]:
-    return [members[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
+@cache
+def _dict_display(width: int) -> Callable[..., Iterator[dict[str, Any]]]:
+    """Twice as fast as `dict(zip(...))`. The names are arguments, so no data becomes code."""
+    keys, values = ("".join(f"{letter}{n}," for n in range(width)) for letter in "kv")
+    pairs = "".join(f"k{n}: v{n}," for n in range(width))
+    maker: Callable[..., Any] = eval(f"lambda rows, {keys}: ({{{pairs}}} for ({values}) in rows)")
+    return maker
+
+
+def transposed(rows: Iterable[Iterable[Any]], width: int) -> list[list[Any]]:
+    """For rows of that width. `zip` would hold an iterator for each, and wake the collector."""
+    flat: list[Any] = reduce(iadd, rows, [])
+    return [flat[position::width] for position in range(width)]
+
+
+def cut(members: Iterable[Any], lengths: Iterable[int]) -> Iterator[list[Any]]:
+    return map(list, map(islice, repeat(iter(members)), lengths))
 
 
 def pieces(column: Column, sizes: list[int]) -> Iterator[Column]:
     """The column cut into shorter ones, each made when it is asked for."""
     tag, data, children = column.tag, column.data, column.children
-    flat = tag == RECORD and all(child.tag < LIST for child in children)
-    if tag == ROWS or flat:  # quicker to cut once it is built
-        tag, data, children = NATIVE, build(column), ()
-    by_field = tag in (RECORD, FIELDS, NAMED)
-    parts = deque([data] * len(sizes) if by_field else cut(data, sizes))
-    del data  # so that each piece is freed after its turn
-    inner: Iterable[list[int]]
+    if tag != NAMED and not any(map(is_marked, children)):  # quicker to cut as it is built
+        tag, data, children = NATIVE, each(column), ()
+    parts: Iterable[Any] = cut(data, sizes) if tag not in _BY_FIELD else repeat(data)
+    inner: Iterable[list[int]] = repeat(sizes)
     if tag == MIXED:
-        tallies = list(map(Counter, parts))
+        tallies = list(map(Counter, cut(data, sizes)))
         inner = ([tally[number] for tally in tallies] for number in range(len(children)))
-    else:
-        inner = repeat(sizes if by_field or not children else list(map(sum, parts)))
+    elif children and tag not in _BY_FIELD:
+        inner = repeat(list(map(sum, cut(data, sizes))))
     below = list(map(pieces, children, inner))
-    unset = [(column.unset[0], own) for own in cut(column.unset[1], sizes)] if column.unset else []
-    for size, marks in zip_longest(sizes, unset):
-        yield Column(tag, size, parts.popleft(), list(map(next, below)), marks)
+    patterns, choices = column.unset or ([], [])
+    for size, part, own in zip(sizes, parts, cut(choices, sizes), strict=False):
+        yield Column(tag, size, part, list(map(next, below)), (patterns, own) if own else None)
 
 
-def merged(choices: Sequence[int], parts: Sequence[Iterable[Any]]) -> list[Any]:
-    return list(map(next, map(list(map(iter, parts)).__getitem__, choices)))
+def is_marked(column: Column) -> bool:
+    """Whether it knows more than its values: the names in named tuples, or unset fields."""
+    return any(inner.unset or inner.tag == NAMED for inner in column.tree())
+
+
+def merged(choices: Sequence[int], parts: Sequence[Iterable[Any]]) -> Iterator[Any]:
+    return map(next, map(list(map(iter, parts)).__getitem__, choices))
 
 
 def numbered(labels: Iterable[Hashable]) -> tuple[list[Any], list[int]]:
@@ -170,7 +192,7 @@ def aligned(
         else:
             keys: Iterable[Any]
             holders: Iterable[Any] = objects
-            if tag in (RECORD, FIELDS, NAMED):
+            if tag in _BY_FIELD:
                 keys = repeat(position if tag == FIELDS else data[position])
             else:
                 holders = chain.from_iterable(map(repeat, objects, data))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any
 
 import msgpack
@@ -26,9 +27,11 @@ _split = reader(dict[str, list[tuple[_Count, _Values, bytes]]])
 _DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, OSError)
 
 
-def decode_batch(raw: bytes, count: int, limits: Limits, skip: int = 0) -> Iterator[list[Any]]:
-    """The batch's items from `skip` on, in short runs."""
-    read = _read_runs if raw.startswith(COLUMNS_MARK) else read_rows
+def decode_batch(
+    raw: bytes, count: int, limits: Limits, skip: int = 0, typed: bool = False
+) -> Iterator[list[Any]]:
+    """The batch's items from `skip` on, in short runs; shorter if they will be `typed`."""
+    read = partial(_read_runs, typed) if raw.startswith(COLUMNS_MARK) else read_rows
     try:
         yield from read(raw, count, limits, skip)
     except RecursionError:
@@ -39,7 +42,9 @@ def decode_batch(raw: bytes, count: int, limits: Limits, skip: int = 0) -> Itera
         ) from None
 
 
-def _read_runs(raw: bytes, count: int, limits: Limits, skip: int) -> Iterator[list[Any]]:
+def _read_runs(
+    typed: bool, raw: bytes, count: int, limits: Limits, skip: int
+) -> Iterator[list[Any]]:
     if msgpack_depth.nests_deeper(raw, 3):
         raise ValueError("no list of runs")
     require_values(raw, limits)
@@ -51,5 +56,5 @@ def _read_runs(raw: bytes, count: int, limits: Limits, skip: int) -> Iterator[li
     )
     for items, values, run in runs:
         if skip < items:
-            yield from runs_of(read_columns(run, items, values, limits), skip)
+            yield from runs_of(read_columns(run, items, values, limits), skip, typed)
         skip = max(0, skip - items)

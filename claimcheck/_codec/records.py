@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from .columns import transposed
+
 _MODEL_STATE = ("__pydantic_extra__", "__pydantic_private__")
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,7 +80,7 @@ def _declared(
         by_key = is_model(type(records[0]))
         rows = map(itemgetter(*names), dicts) if by_key else map(attrgetter(*names), records)
         try:
-            return dict(zip(names, zip(*rows, strict=True), strict=True))
+            return dict(zip(names, transposed(rows, len(names)), strict=True))
         except (KeyError, AttributeError):
             pass
     return {name: [getattr(record, name, ...) for record in records] for name in names}

@@ -80,14 +80,14 @@ def as_rows(column: Column, canonical: bool = False) -> list[Any]:
         return list(_leaf_rows(column))
     parts = list(map(as_rows, column.children, repeat(canonical)))
     if tag == columns.RECORD:
-        return as_dicts(data, parts)
+        return list(as_dicts(data, parts))
     if tag in (columns.FIELDS, columns.NAMED):
         return list(map(list, zip(repeat(_TAGGED[columns.TUPLE]), *parts)))
     if tag == columns.MIXED:
-        return merged(data, parts)
+        return list(merged(data, parts))
     if tag == columns.MAP:
-        return [_map(pairs, canonical) for pairs in cut(list(zip(*parts, strict=True)), data)]
-    lists = cut(parts[0], data)
+        return [_map(pairs, canonical) for pairs in cut(zip(*parts, strict=True), data)]
+    lists = list(cut(parts[0], data))
     if tag != columns.LIST:
         for members in lists:
             if canonical and tag != columns.TUPLE:

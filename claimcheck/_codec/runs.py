@@ -7,10 +7,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..errors import InvalidItem
-from .columns import NAMED, Column, build, pieces
+from .columns import ID, LIST, MIXED, Column, build, cut, each, is_marked, pieces
 
-PART = 48
-"""Validating more items at once would wake the cyclic collector."""
+_MOST_OBJECTS = 320
+"""Making more at once would wake the cyclic collector."""
+_OBJECTS_PER_MODEL = 4  # its data, itself, its dict and the set of its fields
+MOST_MODELS = _MOST_OBJECTS // _OBJECTS_PER_MODEL
 
 
 class Invalid(NamedTuple):
@@ -28,13 +30,21 @@ class MarkedRun(list[Any]):
         self.column = column
 
 
-def runs_of(column: Column, skip: int) -> Iterator[list[Any]]:
-    """The items from `skip` on. A marked run is validated at once, so it must be short."""
+def runs_of(column: Column, skip: int, typed: bool) -> Iterator[list[Any]]:
+    """The items from `skip` on. Only for those that will be `typed` do marks matter."""
     tree = column.tree()
-    if not any(inner.unset or inner.tag == NAMED for inner in tree):
-        yield build(column)[skip:] if skip else build(column)
-        return
-    size = max(PART, 2 * len(tree))  # cutting takes time for each column
+    objects = sum(inner.count * _objects_per_value(inner.tag, typed) for inner in tree)
+    size = max(1, _MOST_OBJECTS * column.count // objects) if objects else column.count
+    if marked := typed and is_marked(column):
+        size = max(size, 2 * len(tree))  # cutting takes time for each column
     sizes = [min(size, column.count - start) for start in range(skip, column.count, size)]
+    if not marked:
+        return cut(islice(each(column), skip, None), sizes)
     parts = [column] if sizes == [column.count] else islice(pieces(column, [skip, *sizes]), 1, None)
-    yield from map(MarkedRun, parts)
+    return map(MarkedRun, parts)
+
+
+def _objects_per_value(tag: int, typed: bool) -> int:
+    if tag == ID:
+        return 1
+    return 0 if tag < LIST or tag == MIXED else _OBJECTS_PER_MODEL if typed else 1

@@ -142,10 +142,16 @@ class Snapshots(dict[type, Copier]):
             for name in names
         )
 
+        last_given = None  # nothing changes a copy, so neighbours can share one set
+
         def copy_model(model: Any) -> Any:
+            nonlocal last_given
             state, given, extra, private = get(model)
+            if given != last_given:
+                last_given = given.copy()
+            given = last_given
             set_state(result := new(kind), copy_dict(state))
-            set_given(result, given.copy())
+            set_given(result, given)
             set_extra(result, extra and copy_dict(extra))
             set_private(result, private and copy_dict(private))
             return result

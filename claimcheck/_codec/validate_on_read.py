@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from ..errors import InvalidItem, field_name, quoted
 from .columns import NAMED, build
 from .records import field_names
-from .runs import PART, Invalid, MarkedRun
+from .runs import MOST_MODELS, Invalid, MarkedRun
 from .schemas import Validator, faults_of, validator_for
 from .unset import restore_unset
 
@@ -116,8 +116,8 @@ def _in_parts(run: list[Any]) -> Iterator[list[Any]]:
     if isinstance(run, MarkedRun) or not any(type(item) is dict for item in run[:1]):
         yield run
         return
-    while part := run[:PART]:
-        del run[:PART]
+    while part := run[:MOST_MODELS]:
+        del run[:MOST_MODELS]
         yield part
 
 

@@ -141,7 +141,8 @@ class Stored(Contents):
         return download.read(self.context, self.ticket, entries, decode)
 
     def _decode(self, raw: bytes, place: Place, last: Place, reading: Reading) -> Stream[Run]:
-        runs = decode_batch(raw, place.size, self.context.limits, self._skipped(place, reading))
+        skip, typed = self._skipped(place, reading), reading.item_type is not None
+        runs = decode_batch(raw, place.size, self.context.limits, skip, typed)
         return self._typed(runs, place, last, reading)
 
     def verify(self) -> Steps[None]:

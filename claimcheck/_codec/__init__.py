@@ -1,4 +1,4 @@
-"""Items to bytes and back, a run of some hundred at a time.
+"""Items to bytes and back, a run of about a thousand at a time.
 
 Invariants:
 

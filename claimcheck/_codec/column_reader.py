@@ -104,6 +104,7 @@ def read_columns(run: bytes, count: int, values: int, limits: Limits) -> Column:
                 nests = tag != columns.MIXED and column.children[0].count > 0
                 column.levels = max(child.levels for child in column.children) + nests
                 column.height = max(child.height for child in column.children) + 1
+                column.has_marks_below = any(child.is_marked for child in column.children)
                 if column.levels > limits.max_depth or column.height > _MOST_HEIGHT:
                     raise limits.exceeded("max_depth", "the nesting of an item")
             stack[len(stack) - len(column.children) :] = [column]

@@ -42,7 +42,7 @@ Values = Sequence[Any]
 
 
 def keeps_plain(settings: CodecSettings) -> bool:
-    return not any(map(settings.custom, PLAIN_TYPES))
+    return not (settings.convert and any(map(settings.custom, PLAIN_TYPES)))
 
 
 class ColumnWriter:

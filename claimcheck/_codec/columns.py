@@ -17,7 +17,7 @@ from typing import Any
 
 from .collisions import COMPARISONS_PER_KEY
 from .extensions import checked_keys
-from .row_reader import decode_rows
+from .row_reader import each_row
 
 # The leaves. `data` is their values, but for ROWS a msgpack array in format 1.
 ROWS, NATIVE, BYTES, DECIMAL, ID, DATE, TIME, NAIVE, ZONED, DURATION = range(10)
@@ -49,11 +49,17 @@ class Column:
     levels: int = 0
     height: int = 0
     """The reader's measures of how deep the values nest, and how deep the columns do."""
+    has_marks_below: bool = False
     stored: bytes = b""
     source: Sequence[Any] = ()
     """The writer's values, before any conversion."""
     kinds: frozenset[type] | set[type] = frozenset()
     """Their types; empty if they were converted."""
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether a reader's column knows more than its values: names, or unset fields."""
+        return bool(self.unset) or self.tag == NAMED or self.has_marks_below
 
     def tree(self) -> list[Column]:
         """Every column, each after its children."""
@@ -83,7 +89,7 @@ def each(column: Column, by_name: int = 0) -> Iterator[Any]:
     """As `build`, but a container is made only when it is asked for."""
     tag, data = column.tag, column.data
     if tag < LIST:
-        return iter(decode_rows(data) if tag == ROWS else data)
+        return each_row(data) if tag == ROWS else iter(data)
     inner = 0 if tag in (SET, FROZENSET) else max(0, by_name - (tag == NAMED))
     parts = list(map(each, column.children, repeat(inner)))
     if tag == RECORD or (tag == NAMED and by_name):
@@ -133,7 +139,7 @@ def cut(members: Iterable[Any], lengths: Iterable[int]) -> Iterator[list[Any]]:
 def pieces(column: Column, sizes: list[int]) -> Iterator[Column]:
     """The column cut into shorter ones, each made when it is asked for."""
     tag, data, children = column.tag, column.data, column.children
-    if tag != NAMED and not any(map(is_marked, children)):  # quicker to cut as it is built
+    if tag != NAMED and not column.has_marks_below:  # quicker to cut as it is built
         tag, data, children = NATIVE, each(column), ()
     parts: Iterable[Any] = cut(data, sizes) if tag not in _BY_FIELD else repeat(data)
     inner: Iterable[list[int]] = repeat(sizes)
@@ -146,11 +152,6 @@ def pieces(column: Column, sizes: list[int]) -> Iterator[Column]:
     patterns, choices = column.unset or ([], [])
     for size, part, own in zip(sizes, parts, cut(choices, sizes), strict=False):
         yield Column(tag, size, part, list(map(next, below)), (patterns, own) if own else None)
-
-
-def is_marked(column: Column) -> bool:
-    """Whether it knows more than its values: the names in named tuples, or unset fields."""
-    return any(inner.unset or inner.tag == NAMED for inner in column.tree())
 
 
 def merged(choices: Sequence[int], parts: Sequence[Iterable[Any]]) -> Iterator[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -31,9 +32,9 @@ from .unstorable import PastLimit, UnknownType, Unstorable
 if TYPE_CHECKING:
     from .validate_on_put import Vetter
 
-# A run is meant to be freed before the cyclic collector wakes up, and yet be worth its columns.
+# Each column of a run has a fixed cost. Beyond these lengths nothing more is gained.
 _RUN_BYTES = 16_000
-_FEWEST_ITEMS, _MOST_ITEMS = 256, 4096
+_FEWEST_ITEMS, _MOST_ITEMS = 1024, 4096
 _ITEMS_PER_COLUMN = 20
 _MOST_RUN_BYTES = 1 << 20
 RUN_OVERHEAD = 48
@@ -88,7 +89,10 @@ class Encoder:
         self._packed = bytearray()
         self._exact: list[bytes] = []
         self._copies: list[Any] = []
-        self._snapshots = Snapshots(settings)
+
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        return Snapshots(self._settings)
 
     def wanted(self, room: int) -> int:
         """How many items to draw for the next run, if its batch has room for `room`."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgpack
@@ -131,9 +132,17 @@ def read_rows(raw: bytes, count: int, limits: Limits, skip: int) -> Iterator[lis
     pieces = _split(raw)
     if len(raw) > limits.max_item_bytes:
         limits.check("max_item_bytes", max(map(len, pieces)), "the size of an item")
+    yield from _runs(pieces, skip, max(1, min(_RUN_ITEMS, count * _RUN_BYTES // len(raw))))
+
+
+def each_row(array: bytes) -> Iterator[Any]:
+    """As `decode_rows`, a few at a time: these are only a part of their items."""
+    return chain.from_iterable(_runs(_split(array), 0, _RUN_ITEMS // 4))
+
+
+def _runs(pieces: list[Any], skip: int, step: int) -> Iterator[list[Any]]:
     decoders = list(_DECODERS)
-    step = max(1, min(_RUN_ITEMS, count * _RUN_BYTES // len(raw)))
-    for start in range(skip, count, step):
+    for start in range(skip, len(pieces), step):
         yield _decode_run(pieces[start : start + step], decoders)
 
 

@@ -7,11 +7,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..errors import InvalidItem
-from .columns import ID, LIST, MIXED, Column, build, cut, each, is_marked, pieces
+from .columns import ID, LIST, MIXED, ROWS, Column, build, cut, each, pieces
 
 _MOST_OBJECTS = 320
 """Making more at once would wake the cyclic collector."""
 _OBJECTS_PER_MODEL = 4  # its data, itself, its dict and the set of its fields
+_BYTES_PER_OBJECT = 16
 MOST_MODELS = _MOST_OBJECTS // _OBJECTS_PER_MODEL
 
 
@@ -33,9 +34,9 @@ class MarkedRun(list[Any]):
 def runs_of(column: Column, skip: int, typed: bool) -> Iterator[list[Any]]:
     """The items from `skip` on. Only for those that will be `typed` do marks matter."""
     tree = column.tree()
-    objects = sum(inner.count * _objects_per_value(inner.tag, typed) for inner in tree)
+    objects = sum(_objects_in(inner, typed) for inner in tree)
     size = max(1, _MOST_OBJECTS * column.count // objects) if objects else column.count
-    if marked := typed and is_marked(column):
+    if marked := typed and column.is_marked:
         size = max(size, 2 * len(tree))  # cutting takes time for each column
     sizes = [min(size, column.count - start) for start in range(skip, column.count, size)]
     if not marked:
@@ -44,7 +45,10 @@ def runs_of(column: Column, skip: int, typed: bool) -> Iterator[list[Any]]:
     return map(MarkedRun, parts)
 
 
-def _objects_per_value(tag: int, typed: bool) -> int:
-    if tag == ID:
-        return 1
-    return 0 if tag < LIST or tag == MIXED else _OBJECTS_PER_MODEL if typed else 1
+def _objects_in(column: Column, typed: bool) -> int:
+    """About how many of those that the collector counts."""
+    if column.tag == ROWS:
+        return len(column.data) // _BYTES_PER_OBJECT
+    if LIST <= column.tag < MIXED:
+        return column.count * (_OBJECTS_PER_MODEL if typed else 1)
+    return column.count if column.tag == ID else 0

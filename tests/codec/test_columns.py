@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import gc
 import random
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import tracemalloc
 from collections import deque, namedtuple
 from decimal import Decimal
 from typing import Annotated, Any
+from uuid import UUID
 
 import attrs
 import msgpack
@@ -328,3 +330,35 @@ def test_an_item_is_stored_as_validated_whatever_becomes_of_its_neighbours(cc):
     ticket = cc.put(rows, item_type=Link)
     assert ["internal" in row for row in cc.open(ticket)] == [False, True, False]
     assert [link.cents for link in cc.open(ticket, Link)] == [0, 100, 0]
+
+
+@pytest.mark.parametrize("width", [1, 128, 129])
+def test_field_names_stay_text_at_any_width(store, width):
+    names = ["k0", "rows", "v0): 1/0 #", *map(str, range(width))][:width]
+    rows = [{name: Decimal(n) for name in names} for n in range(20)]
+    cc = ClaimCheck(store)
+    assert [list(row.items()) for row in cc.open(cc.put(rows))] == [list(r.items()) for r in rows]
+
+
+class Parcel(BaseModel):
+    id: UUID
+    order: UUID
+    label: str = ""
+
+
+class Box(BaseModel):
+    id: UUID
+    parcels: list[Parcel]
+
+
+@pytest.mark.parametrize("given", [{}, {"label": "fragile"}])
+def test_the_collector_sleeps_once_batches_are_freed_as_fast_as_they_are_built(given):
+    def box(n):
+        return Box(id=UUID(int=n), parcels=[Parcel(id=UUID(int=n), order=UUID(int=1), **given)] * 2)
+
+    def collections():
+        return sum(generation["collections"] for generation in gc.get_stats())
+
+    cc = ClaimCheck("memory://", batch_size=2000)
+    counts = [collections() for _ in cc.open(cc.put(map(box, range(24_000))), Box).batches()]
+    assert counts[-1] - counts[2] < 20

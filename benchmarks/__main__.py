@@ -1,4 +1,4 @@
-"""`make bench`: every figure and target of docs/performance.md, as Markdown, and the chart.
+"""`make bench`: the main figures of docs/performance.md, with targets, as Markdown, and the chart.
 
 A figure in bold misses its target. The exit status says whether every section ran.
 """

@@ -1,4 +1,4 @@
-"""The async face."""
+"""The async API."""
 
 import asyncio
 import contextvars

@@ -6,7 +6,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Annotated, Any, NewType, Optional
 
 import msgspec
@@ -24,13 +24,28 @@ _NOT_SCHEMAS = ("default", "metadata", "expected", "serialization", "config")
 
 
 class Validator:
-    """Accepts fields under their names or their aliases. Raises pydantic's own error."""
+    """Accepts fields under their names or their aliases. Raises pydantic's own error.
 
-    def __init__(self, compiled: Any, schema: Any, serializer: Any = None) -> None:
+    A validator function may change its input. So where data may need another try, as strict mode
+    and `retried` say, each try gets a copy.
+    """
+
+    def __init__(
+        self, compiled: Any, schema: Any, serializer: Any = None, retried: bool = False
+    ) -> None:
         self.nodes, self.serializer = list(nodes_of(schema)), serializer
+        self.may_change_input = any("function" in node for node in self.nodes)
         aliased = any("validation_alias" in node or "alias" in node for node in self.nodes)
-        self._validate = partial(compiled.validate_python, by_alias=True, by_name=True)
-        self.first_try = self._validate if aliased else compiled.validate_python
+        self._compiled, self._schema = compiled, schema
+        validate = compiled.validate_python
+        if self.may_change_input and (retried or any(map(_is_strict, self.nodes))):
+            validate = partial(_on_copy, validate)
+        self._validate = partial(validate, by_alias=True, by_name=True)
+        self.first_try = self._validate if aliased else validate
+
+    @cached_property
+    def for_retries(self) -> Validator:
+        return Validator(self._compiled, self._schema, self.serializer, True)
 
     def __call__(self, data: Any) -> Any:
         try:
@@ -42,6 +57,20 @@ class Validator:
         if not all(fault["type"] in _WANTS_INSTANCE for fault in faults_of(error)):
             raise error
         return self._validate(data, strict=False)
+
+
+def _is_strict(node: Node) -> bool:
+    return bool(node.get("strict") or node.get("config", {}).get("strict"))
+
+
+def _on_copy(validate: Callable[..., Any], data: Any, **options: Any) -> Any:
+    return validate(copy_of(data), **options)
+
+
+def copy_of(data: Any) -> Any:
+    if type(data) is dict:
+        return {key: copy_of(value) for key, value in data.items()}
+    return type(data)(map(copy_of, data)) if type(data) in (list, tuple, set) else data
 
 
 def faults_of(error: ValidationError) -> list[Any]:
@@ -87,7 +116,8 @@ def _prepare(item_type: Any, spelling: str) -> Validator:
             raise
         adapter.core_schema = _taught(adapter.core_schema)
         adapter.validator = SchemaValidator(adapter.core_schema)
-    return Validator(adapter.validator, adapter.core_schema, adapter.serializer)
+    may_be_strict = adapter is item_type  # the schema does not show an adapter's own config
+    return Validator(adapter.validator, adapter.core_schema, adapter.serializer, may_be_strict)
 
 
 def _wants_foreign_record(node: Node) -> bool:

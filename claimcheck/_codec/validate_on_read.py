@@ -13,7 +13,7 @@ from ..errors import InvalidItem, field_name, quoted
 from .columns import NAMED, build
 from .records import field_names
 from .runs import MOST_MODELS, Invalid, MarkedRun
-from .schemas import Validator, faults_of, validator_for
+from .schemas import Validator, copy_of, faults_of, validator_for
 from .unset import restore_unset
 
 _DECLARED_LIMITS = ("max_length", "min_length", "le", "lt", "ge", "gt", "max_digits")
@@ -72,6 +72,8 @@ def why_invalid(error: ValidationError, item_type: Any) -> str:
 def validate_run(run: list[Any], validator: Validator) -> tuple[list[Any], dict[int, Any]]:
     """The typed items, with None for an invalid one, and the errors by position."""
     column = run.column if isinstance(run, MarkedRun) else None
+    named = column is not None and any(inner.tag == NAMED for inner in column.tree())
+    validator = validator.for_retries if named else validator
     typed: list[Any] = []
     errors: dict[int, ValidationError] = {}
     forms, validate, append = [run], validator.first_try, typed.append
@@ -80,7 +82,7 @@ def validate_run(run: list[Any], validator: Validator) -> tuple[list[Any], dict[
             for item in forms[0][len(typed) :] if typed else forms[0]:
                 append(validate(item))
         except ValidationError as error:
-            if column and len(forms) == 1 and any(c.tag == NAMED for c in column.tree()):
+            if column and named and len(forms) == 1:
                 forms += [build(column, levels) for levels in _LEVELS_BY_NAME]
             try:
                 append(_try_harder(forms, len(typed), validator, error))
@@ -121,21 +123,15 @@ def _in_parts(run: list[Any]) -> Iterator[list[Any]]:
         yield part
 
 
-def _copy(data: Any) -> Any:
-    if type(data) is dict:
-        return {key: _copy(value) for key, value in data.items()}
-    return type(data)(map(_copy, data)) if type(data) in (list, tuple, set) else data
-
-
 def validated(
     runs: Iterable[list[Any]], index: int, item_type: Any, sets_aside: bool
 ) -> Iterator[list[Any] | Invalid]:
     """Runs of typed items, the first of which has `index`, and each invalid item in its turn."""
     validator = validator_for(item_type)
     # A validator may change its input, but an item is set aside as it was sent.
-    copies = sets_aside and any("function" in node for node in validator.nodes)
+    copies = sets_aside and validator.may_change_input
     for run in chain.from_iterable(map(_in_parts, runs)):
-        sent = list(map(_copy, run)) if copies else run
+        sent = list(map(copy_of, run)) if copies else run
         typed, errors = validate_run(run, validator)
         start = 0
         for position, error in errors.items():

@@ -16,7 +16,15 @@ import attrs
 import msgpack
 import msgspec
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    TypeAdapter,
+)
 
 from claimcheck import ClaimCheck, InvalidItem, Limits, TooLarge
 from claimcheck._codec.msgpack_depth import nests_deeper
@@ -362,3 +370,26 @@ def test_the_collector_sleeps_once_batches_are_freed_as_fast_as_they_are_built(g
     cc = ClaimCheck("memory://", batch_size=2000)
     counts = [collections() for _ in cc.open(cc.put(map(box, range(24_000))), Box).batches()]
     assert counts[-1] - counts[2] < 20
+
+
+@pytest.mark.parametrize("extras", [[1], {"n": 1}])
+@pytest.mark.parametrize("cause", ["a named tuple", "strict mode", "a strict adapter"])
+def test_a_validator_that_changes_its_input_sees_it_fresh_on_each_try(store, extras, cause):
+    Counted = Annotated[Any, BeforeValidator(lambda given: (len(given), given.clear())[0])]
+
+    @dataclasses.dataclass
+    class Size:
+        width: int
+
+    class Crate(BaseModel, strict=cause == "strict mode"):
+        extras: Counted
+        size: Size
+
+    size = namedtuple("size", "width")(3) if cause == "a named tuple" else {"width": 3}
+    item, item_type = {"extras": extras, "size": size}, Crate
+    expected = Crate.model_construct(extras=1, size=Size(3))
+    if cause == "a strict adapter":
+        item, expected = (extras, "1.5"), (1, Decimal("1.5"))
+        item_type = TypeAdapter(tuple[Counted, Decimal], config=ConfigDict(strict=True))
+    cc = ClaimCheck(store)
+    assert list(cc.open(cc.put([item] * 300), item_type)) == [expected] * 300

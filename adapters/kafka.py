@@ -254,10 +254,13 @@ class _Receiver(Receiver):
 
     def _lost(self, _client: Any, partitions: list[Any]) -> None:
         with self._lock:
-            for one in partitions:
-                if partition := self._partitions.pop((one.topic, one.partition), None):
-                    self._busy.pop(partition.key, None)
-                    self._pause(partition, False)  # a pause outlives the assignment
+            self._forget(partitions)
+
+    def _forget(self, partitions: list[Any]) -> None:
+        for one in partitions:
+            if partition := self._partitions.pop((one.topic, one.partition), None):
+                self._busy.pop(partition.key, None)
+                self._pause(partition, False)  # a pause outlives the assignment
 
     def renew(self, incoming: Collection[Incoming]) -> None:
         with self._lock:
@@ -301,7 +304,9 @@ class _Receiver(Receiver):
                 self._commit(wait=True)
                 self._client.unsubscribe()
                 deadline = time.monotonic() + 10
-                while self._client.assignment() and time.monotonic() < deadline:
+                while True:
+                    if not self._client.assignment() or time.monotonic() > deadline:
+                        break
                     self._client.poll(0.01)
         finally:
             self._in_use.release()

@@ -233,7 +233,9 @@ class _Receiver(Receiver):
 
     def _nack_due(self) -> None:
         with self._delaying:
-            while self._delayed and self._delayed[0][0] <= time.monotonic():
+            while True:
+                if not self._delayed or self._delayed[0][0] > time.monotonic():
+                    return
                 # From RabbitMQ 4.3, only a reject counts towards the queue's delivery limit.
                 requeue = (
                     self._channel.basic_reject if self._dead_letter else self._channel.basic_nack

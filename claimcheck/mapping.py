@@ -120,8 +120,7 @@ class _Progress(Generic[R]):
 def _batches(items: Iterable[T], size: int) -> Generator[list[T], None, None]:
     iterator = iter(items)
     try:
-        while batch := list(islice(iterator, size)):
-            yield batch
+        yield from iter(lambda: list(islice(iterator, size)), [])
     finally:
         if (
             iterator is not items
@@ -231,7 +230,9 @@ def map_batches(
     try:
         try:
             with closing(_batches(items, size)) as batches:
-                while not threads.stop.done() and (batch := next(batches, None)):
+                while True:
+                    if threads.stop.done() or not (batch := next(batches, None)):
+                        break
                     threads.submit(number, batch)
                     number += 1
         except Exception as error:
@@ -289,7 +290,9 @@ async def amap_batches(
     try:
         try:
             async with aclosing(_abatches(items, size)) as batches:
-                while not stopped.is_set() and (batch := await anext(batches, None)):
+                while True:
+                    if stopped.is_set() or not (batch := await anext(batches, None)):
+                        break
                     await slots.acquire()
                     if stopped.is_set():
                         break

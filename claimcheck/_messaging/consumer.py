@@ -63,7 +63,9 @@ class AsyncConsumer:
     async def __aiter__(self) -> AsyncGenerator[Delivery[Any], None]:
         loop = self._loop(self._async_calls())
         try:
-            while delivery := await loop.next():
+            while True:
+                if (delivery := await loop.next()) is None:
+                    return
                 yield delivery
         finally:
             await loop.close()
@@ -98,7 +100,9 @@ class Consumer(AsyncConsumer):
     def __iter__(self) -> Generator[Delivery[Any], None, None]:
         loop = self._loop(Calls())
         try:
-            while delivery := finish(loop.next()):
+            while True:
+                if (delivery := finish(loop.next())) is None:
+                    return
                 yield delivery
         finally:
             finish(loop.close())

@@ -72,7 +72,9 @@ class Loop:
 
     async def run(self, handle: Callable[[Any], Any]) -> None:
         try:
-            while delivery := await self.next():
+            while True:
+                if (delivery := await self.next()) is None:
+                    return
                 await self._handle(delivery, handle)
         finally:
             await self.close()

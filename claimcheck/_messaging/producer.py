@@ -118,7 +118,7 @@ class AsyncProducer:
                 if type(items) is not list:  # a list needs no rewinding, and can be freed now
                     drawn.enter_context(draft)
                 # Likewise its options, which are used only later.
-                draft.options |= copy.deepcopy({k: own[k] for k in draft.options if k in own})
+                draft.options |= _copy_of(own, draft.options)
                 ready.append(await self._store(draft, items))
             self._require_distinct_ids([one.message.options for one in ready])
             return await self._publish(ready)
@@ -157,9 +157,7 @@ class AsyncProducer:
                     results.append(await call(publisher.publish, batch[0]))
                     continue
                 results += await call(publisher.publish_batch, batch)
-                for result in results[-len(batch) :]:
-                    if isinstance(result, NotSent):
-                        raise result
+                _require_sent(results[-len(batch) :])
         except BaseException as error:
             # Their blobs stay, since a message that was not confirmed may have got through.
             unsent = [
@@ -188,6 +186,16 @@ class AsyncProducer:
             size += one.size
         if batch:
             yield batch
+
+
+def _copy_of(options: Options, names: Iterable[str]) -> dict[str, Any]:
+    return copy.deepcopy({name: options[name] for name in names if name in options})
+
+
+def _require_sent(results: list[Any]) -> None:
+    for result in results:
+        if isinstance(result, NotSent):
+            raise result
 
 
 def _paired(payloads: Iterable[Any], each: Iterable[Options] | None) -> Iterator[tuple[Any, Any]]:

@@ -2,6 +2,10 @@
 
 `Future`, `Event`, `Semaphore` and `Thread.start` take locks in Python code, and an exception from a
 signal handler can leave those held. Here every change of state is one call into C instead.
+
+Python 3.12 and 3.13 skip a function's `finally` and `with` for a signal that lands on a conditional
+jump back to a loop's start. So a loop whose clean-up matters is a `while True`, or has a function
+of its own.
 """
 
 from __future__ import annotations

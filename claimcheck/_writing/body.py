@@ -30,7 +30,9 @@ class Body:
 
     def _read_ahead(self) -> None:
         with self._draw.reading:
-            while len(self._ahead) < 2 and not self._draw.failed:
+            while True:
+                if len(self._ahead) >= 2 or self._draw.failed:
+                    return
                 if (piece := next(self._pieces, None)) is None:
                     return
                 self._ahead.append(piece)

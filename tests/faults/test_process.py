@@ -1,6 +1,7 @@
 """What can happen to a process: signals, a freeze, and a limit on threads."""
 
 import _thread
+import dis
 import os
 import signal
 import subprocess
@@ -10,7 +11,10 @@ import time
 
 import pytest
 
-from claimcheck import ClaimCheck, StoreUnavailable
+from claimcheck import ClaimCheck, StoreUnavailable, mapping
+from claimcheck._messaging.loop import Loop
+from claimcheck._writing.body import Body
+from claimcheck.adapters import Consumer
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 
@@ -24,7 +28,10 @@ def test_random_interrupts_leave_no_hang_and_no_dead_thread(count):
 
 FREEZES = """
 import os, signal, sys, time
-from claimcheck import ClaimCheck, StoreUnavailable
+from claimcheck import ClaimCheck, StoreUnavailable, mapping
+from claimcheck._messaging.loop import Loop
+from claimcheck._writing.body import Body
+from claimcheck.adapters import Consumer
 from tests.support.stores import SpyStore
 
 def freeze_once(key):
@@ -80,3 +87,25 @@ def test_deadlines_hold_after_a_thread_could_not_be_replaced(store, monkeypatch)
                 list(cc.open(ticket))
         finally:
             gate.set()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        mapping.map_batches,
+        mapping.amap_batches,
+        Loop.run,
+        Consumer.__iter__,
+        Consumer.__aiter__,
+        Body._read_ahead,
+    ],
+)
+def test_no_loop_leaves_its_clean_up_on_the_way_back(function):
+    """Python 3.12 and 3.13 give a conditional jump back no handler."""
+    code = dis.Bytecode(function)
+    guarded = [range(entry.start, entry.end) for entry in getattr(code, "exception_entries", ())]
+    for step in code:
+        if step.opname == "JUMP_BACKWARD" and step.positions.lineno:
+            assert any(step.offset in span for span in guarded) or not any(
+                step.argval in span for span in guarded
+            ), step.positions.lineno

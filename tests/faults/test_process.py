@@ -28,10 +28,7 @@ def test_random_interrupts_leave_no_hang_and_no_dead_thread(count):
 
 FREEZES = """
 import os, signal, sys, time
-from claimcheck import ClaimCheck, StoreUnavailable, mapping
-from claimcheck._messaging.loop import Loop
-from claimcheck._writing.body import Body
-from claimcheck.adapters import Consumer
+from claimcheck import ClaimCheck, StoreUnavailable
 from tests.support.stores import SpyStore
 
 def freeze_once(key):

@@ -33,8 +33,8 @@ const BRANCHES = {
   18: (choices, take) => merge(take(new Set(choices).size), choices),
 };
 // These push nothing. They help Python to rebuild a model: which fields were set, which items
-// hold a record's JSON data, and the `maxlen` of deques.
-const NOTES = [19, 20, 21];
+// hold a record's JSON data, the `maxlen` of deques, and how the record's JSON encodes bytes.
+const NOTES = [19, 20, 21, 22];
 
 export function decodeItems(raw) {
   if (raw[0] !== 0x81) return decodeRows(raw);

@@ -98,6 +98,8 @@ const asRecords = {
   tags: events,
   "json-mode": eight(() => ({ zone: "Europe/Paris" })),
   deques: eight((n) => ({ seen: [n, 9] })),
+  encoding: eight((n) => ({ body: Buffer.from([n, 255]) })),
+  encodings: eight((n) => [{ body: Buffer.from([n, 255]) }, Buffer.from("plain")]),
 };
 const folders = { columns: inColumns, "json-lines": inJsonLines, records: asRecords };
 

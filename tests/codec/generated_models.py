@@ -156,6 +156,26 @@ _HOLDERS = [
 ]
 
 
+_ENCODINGS = [
+    {},
+    {"ser_json_bytes": "base64"},
+    {"ser_json_bytes": "base64", "val_json_bytes": "base64"},
+    {"ser_json_bytes": "hex", "val_json_bytes": "hex"},
+]
+
+
+def _with_bytes(rng, model):
+    """The class, and each class inside it, with a field of bytes and some encoding for those."""
+    fields = [replace(f, models=[_with_bytes(rng, m) for m in f.models]) for f in model.fields]
+    inputs = [rng.randbytes(size).hex().encode() for size in range(4)]
+    fields.append(FieldSpec(f"{model.name}_data", bytes, inputs, [str, str | None, Any]))
+    return ModelSpec(model.name, fields, model.config | rng.choice(_ENCODINGS), model.computed)
+
+
+def random_model_with_bytes(rng):
+    return _with_bytes(rng, random_model(rng))
+
+
 def _random_field(rng, name, depth):
     if depth and rng.random() < 0.25:
         models = [random_model(rng, depth - 1, f"{name}{n}") for n in range(rng.choice([1, 1, 2]))]

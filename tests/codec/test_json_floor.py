@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from claimcheck import ClaimCheck, InvalidItem
-from tests.codec.generated_models import other_version, random_model
+from tests.codec.generated_models import other_version, random_model, random_model_with_bytes
 from tests.support.public_models import MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
@@ -63,8 +63,17 @@ def require_no_worse(ours, theirs, sent, path=""):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_generated_classes_against_their_json(seed):
+    compare_with_json(random_model, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:200])
+def test_generated_classes_that_encode_their_bytes(seed):
+    compare_with_json(random_model_with_bytes, seed)
+
+
+def compare_with_json(make_model, seed):
     rng = random.Random(seed)
-    producer = random_model(rng)
+    producer = make_model(rng)
     cc = ClaimCheck("memory://")
     items = []
     for item in [producer.item(rng) for _ in range(10)]:

@@ -196,9 +196,9 @@ def columns(scene, draw):
         found[at : at + 1] = [
             [] if len(found) > 1 else found,
             [found[at], draw(st.sampled_from(found))],
-            [[draw(st.integers(-1, 22)), data]],
+            [[draw(st.integers(-1, 23)), data]],
             [[tag, draw(_COLUMN_DATA)]],
-            [found[at], [draw(st.integers(10, 21)), draw(_COLUMN_DATA)]],
+            [found[at], [draw(st.integers(10, 22)), draw(_COLUMN_DATA)]],
         ][how]
     raw = forging.runs(forging.run(found, count, values + draw(st.sampled_from([9999, 0, -1]))))
     message = forging.one_batch(scene.store, raw, count)

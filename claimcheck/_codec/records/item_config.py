@@ -7,6 +7,8 @@ from typing import Any, NewType
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
+from .kinds import bytes_encoding_in
+
 # With `arbitrary_types_allowed`, pydantic would demand instances where the codec builds them.
 _NOT_FOR_ITEMS = ("arbitrary_types_allowed", "title", "defer_build", "frozen")
 
@@ -18,6 +20,7 @@ class ConfiguredType:
         # An adapter refuses a config for a dataclass or a TypedDict, but not for a name for one.
         name_for: Any = NewType
         self.adapter: TypeAdapter[Any] = TypeAdapter(name_for("item", declared), config=config)
+        self.bytes_encoding = bytes_encoding_in(config)
         self._arguments = declared, config
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from itertools import chain, repeat
@@ -27,6 +27,7 @@ from ..values.unstorable import unknown
 
 Fields = dict[str, Sequence[Any]]
 """For each name, the values that some records have under it. A missing value is `...`."""
+UTF8 = "utf8"
 
 
 class RecordKind:
@@ -44,6 +45,9 @@ class RecordKind:
     """The value, other than None, with which a field is left out of the JSON."""
     as_json: Callable[[Any], Any] | None = None
     """For a foreign class whose library writes JSON: give a record's JSON as plain data."""
+    bytes_encoding: str | None = None
+    """How its JSON writes bytes. None if the record around it decides that."""
+    computed_names: Sequence[str] = ()
     assign: Callable[[Any, str, Any], None] = staticmethod(object.__setattr__)
     """Set a field, even of a frozen record."""
 
@@ -101,14 +105,31 @@ class RecordKind:
         return self.fields(records) | self.extras(records)
 
 
-class _Model(RecordKind):
-    """Like pydantic's `==`, this ignores instance attributes, which some SDKs attach."""
+def bytes_encoding_in(config: Mapping[str, Any]) -> str:
+    """What pydantic calls base64 has the alphabet for URLs."""
+    encoding: str = config.get("ser_json_bytes", UTF8)
+    return "base64url" if encoding == "base64" else encoding
 
+
+class _KnownToPydantic(RecordKind):
     is_foreign = False
+
+    def __init__(self, cls: Any, names: Sequence[str], config: Mapping[str, Any] | None) -> None:
+        super().__init__(cls, names)
+        if config is not None:
+            self.bytes_encoding = bytes_encoding_in(config)
+        if decorators := getattr(cls, "__pydantic_decorators__", None):
+            self.computed_names = list(decorators.computed_fields)
+
+
+class _Model(_KnownToPydantic):
+    """Like pydantic's `==`, this ignores instance attributes, which some SDKs attach."""
 
     @classmethod
     def of(cls, candidate: Any) -> RecordKind | None:
-        return cls(candidate, candidate.model_fields) if is_model(candidate) else None
+        if not is_model(candidate):
+            return None
+        return cls(candidate, candidate.model_fields, candidate.model_config)
 
     def _rows(self, records: Sequence[Any]) -> Any:
         # A model's attributes are slower to get than the entries of its dict.
@@ -127,14 +148,13 @@ class _Model(RecordKind):
         return {attribute: [getattr(record, attribute) or ... for record in records]}
 
 
-class _Dataclass(RecordKind):
-    is_foreign = False
-
+class _Dataclass(_KnownToPydantic):
     @classmethod
     def of(cls, candidate: Any) -> RecordKind | None:
         if not dataclasses.is_dataclass(candidate):
             return None
-        return cls(candidate, [field.name for field in dataclasses.fields(candidate)])
+        names = [field.name for field in dataclasses.fields(candidate)]
+        return cls(candidate, names, getattr(candidate, "__pydantic_config__", None))
 
 
 class _Attrs(RecordKind):
@@ -153,6 +173,7 @@ class _Attrs(RecordKind):
 
 class Struct(RecordKind):
     absent = msgspec.UNSET
+    bytes_encoding = "base64"
     assign = staticmethod(msgspec.structs.force_setattr)
 
     def __init__(self, cls: Any) -> None:

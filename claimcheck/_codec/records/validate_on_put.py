@@ -21,7 +21,8 @@ from ..values.unstorable import UnknownType, Unstorable, unknown
 from .alignment import Alignment, member_of
 from .comparison import Comparison, unequal
 from .faults import why_invalid
-from .kinds import conversion, field_names, origin_of
+from .item_config import ConfiguredType
+from .kinds import UTF8, conversion, field_names, origin_of
 from .schemas import validator_for
 from .snapshots import Snapshots
 from .validate_on_read import Failures, RunValidator
@@ -50,6 +51,9 @@ class ProducerValidator:
         self._item_type = item_type
         self._settings = settings
         self._validator = validator_for(item_type)
+        self.bytes_encoding = (
+            item_type.bytes_encoding if isinstance(item_type, ConfiguredType) else UTF8
+        )
         self._snapshots = Snapshots(settings)
         self._comparison = Comparison(settings.custom)
         records = (cls for cls in self._validator.schema.classes if field_names(cls) is not None)

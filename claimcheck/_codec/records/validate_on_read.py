@@ -3,6 +3,7 @@
 An item is first validated as the Python values that were stored, which is exact. If that fails,
 it is tried in lax mode, then with its named tuples as dicts, then without the defaults that it
 refuses, and last as JSON. So whatever the item type could have read from JSON, it reads here too.
+`text_forms.py` says when an item gets one more try although it has passed.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ from ..values.runs import MODELS_PER_CHUNK, Chunk, FromColumns, StoredRun, Typed
 from .core_schemas import Form
 from .faults import describe as describe
 from .faults import why_invalid as why_invalid
-from .long_decimals import long_decimals_as_text
 from .refused_defaults import RefusedDefaults
 from .schemas import Validator, copy_of, faults_of, validator_for
+from .text_forms import TextForms
 from .unions import may_hide_failure, picks_better_members
 from .unset import UnsetRestorer
 
@@ -59,8 +60,8 @@ class RunValidator:
         self._restorer = UnsetRestorer(column) if column else None
         self._restored = 0
         self._sent: dict[int, Any] = {}
+        self._text_readers: list[RunValidator] = []
         self._may_hide_failures = may_hide_failure(validator.schema, run)
-        self._keep_digits = long_decimals_as_text(validator.schema, run)
         structs = validator.structs
         self._structs = structs if structs and structs.can_read(run) else None
         # A record class never takes a tuple, so the first try would be wasted on every item.
@@ -74,6 +75,8 @@ class RunValidator:
         typed = self._structs.convert(chunk) if self._structs and not self._json_items else None
         if typed is None:
             typed = self._validate_each(chunk, failures)
+            if self._text_forms:
+                self._offer_texts(self._text_forms, chunk.start, typed, failures)
         if self._restorer:
             if skipped := chunk.start - self._restored:
                 self._restorer.restore([None] * skipped)
@@ -86,8 +89,6 @@ class RunValidator:
         items = iter(
             [dict(zip(self._names, row, strict=True)) for row in chunk] if self._names else chunk
         )
-        if self._keep_digits:
-            items = map(self._keep_digits, items)
         append, first_try = typed.append, self._validator.first_try
         while len(typed) < len(chunk):
             try:
@@ -105,6 +106,32 @@ class RunValidator:
                     self._sent[chunk.start + len(typed)] = self.run.item(chunk.start + len(typed))
                     append(None)
         return typed
+
+    @cached_property
+    def _text_forms(self) -> TextForms | None:
+        return TextForms.of(self.run, self._validator.schema)
+
+    def _offer_texts(
+        self, forms: TextForms, start: int, typed: list[Any], failures: Failures
+    ) -> None:
+        """Validate again each item that has lost a value which its JSON has as text."""
+        options = self._validator, self._retries_as_json, self._restores_defaults
+        self._text_readers = self._text_readers or [RunValidator(r, *options) for r in forms.runs]
+        for at, position in enumerate(range(start, start + len(typed))):
+            forms.begin(position)
+            for reader in self._text_readers:
+                if not forms.revise(typed[at]) or (other := reader._alone(position)) is _FAILED:
+                    break
+                typed[at] = other
+                failures.pop(at, None)
+                self._sent.pop(position, None)
+
+    def _alone(self, position: int) -> Any:
+        failures: Failures = {}
+        chunk = chunk_of([copy_of(self.run.item(position))], self.run, position)
+        [typed] = self._validate_each(chunk, failures)
+        self._sent.clear()
+        return _FAILED if failures else typed
 
     def as_sent(self, position: int) -> Any:
         """The data of an item that has failed, untouched by its validators."""
@@ -131,8 +158,7 @@ class RunValidator:
         return typed
 
     def _fresh(self, position: int, dict_levels: int = 0) -> Any:
-        item = copy_of(self.run.item(position, dict_levels or bool(self._names)))
-        return self._keep_digits(item) if self._keep_digits else item
+        return copy_of(self.run.item(position, dict_levels or bool(self._names)))
 
     @cached_property
     def _has_named_tuples(self) -> bool:

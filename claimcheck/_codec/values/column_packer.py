@@ -25,6 +25,9 @@ def pack_columns(column: Column, most_values: int) -> tuple[bytes, int, int]:
         if inner.maxlens:
             parts.append(pack((columns.MAXLENS, inner.maxlens)))
             values += values_in(columns.MAXLENS, inner.count, 0)
+    if column.encodings:
+        parts.append(pack((columns.ENCODINGS, column.encodings)))
+        values += columns.values_in_encodings(column.encodings)
     if as_json := columns.json_positions(column):
         parts.append(pack((columns.AS_JSON, [at in as_json for at in range(column.count)])))
         values += values_in(columns.AS_JSON, column.count, 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain, compress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw
 
@@ -25,12 +25,14 @@ _RUN_DEPTH = 5
 _MOST_HEIGHT = 800
 _UUIDS_AT_ONCE, _PACKED_UUID_BYTES = 64, 18
 _Counts = list[Annotated[int, Meta(ge=0)]]
+_Encoding = Literal["utf8", "base64", "base64url", "hex"]
 
 _split = reader(list[tuple[int, Raw]])
 _NOTE_READERS = {
     columns.UNSET: reader(tuple[list[list[str]], _Counts]),
     columns.AS_JSON: reader(list[bool]),
     columns.MAXLENS: reader(list[Annotated[int, Meta(ge=0)] | None]),
+    columns.ENCODINGS: reader(_Encoding | list[list[_Encoding]]),
 }
 
 
@@ -100,6 +102,10 @@ def _add_note(column: Column, tag: int, note: Any, typed: bool) -> int:
         _require(len(note[1]) == column.count)
         column.unset = note
         return values_in_unset(*note)
+    if tag == columns.ENCODINGS:
+        _require(isinstance(note, str) or len(note) == column.count)
+        column.encodings = note
+        return columns.values_in_encodings(note)
     _require(len(note) == column.count)
     if tag == columns.AS_JSON:
         column.json_positions = set(compress(range(column.count), note))

@@ -30,7 +30,7 @@ RECORD, FIELDS, NAMED = range(15, 18)
 # For values of several types or shapes. `data` says for each value which child has it.
 MIXED = 18
 # These are not columns, but notes on the column before them. `Column` says what each holds.
-UNSET, AS_JSON, MAXLENS = range(19, 22)
+UNSET, AS_JSON, MAXLENS, ENCODINGS = range(19, 23)
 LEAVES = {ROWS, NATIVE, BYTES, *(scalar.tag for scalar in SCALAR_TYPES)}
 BY_FIELD = RECORD, FIELDS, NAMED
 
@@ -55,6 +55,8 @@ class Column:
     """Which values are validated in JSON mode. It is stored only for a whole run."""
     maxlens: list[int | None] | None = None
     """For lists that were deques, the `maxlen` of each."""
+    encodings: str | list[list[str]] | None = None
+    """How JSON would write the bytes of a whole run: one way for all, or a list for each item."""
 
     # Only the reader fills these in.
     levels: int = 0
@@ -94,6 +96,11 @@ def values_in(tag: int, count: int, children: int) -> int:
 
 def values_in_unset(patterns: list[list[str]], choices: list[int]) -> int:
     return COLUMN_COST + sum(map(list(map(len, patterns)).__getitem__, choices))
+
+
+def values_in_encodings(encodings: str | list[list[str]]) -> int:
+    lists = [] if isinstance(encodings, str) else encodings
+    return COLUMN_COST + len(lists) + sum(map(len, lists))
 
 
 def build(column: Column, dict_levels: int = 0) -> list[Any]:

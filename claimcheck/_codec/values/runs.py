@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -18,6 +19,8 @@ _OBJECTS_PER_MODEL = 4  # Its data, the model itself, its dict, and the set of i
 _ROW_BYTES_PER_OBJECT = 16
 _FEWEST_TYPED_ITEMS = 32
 MODELS_PER_CHUNK = _OBJECTS_PER_CHUNK // _OBJECTS_PER_MODEL
+# The extension code of a Decimal, the header of a str, and the first character of a number.
+_PACKED_DECIMAL = re.compile(rb"\x03(?:[\xa0-\xbf]|\xd9.|\xda..|\xdb....)[-0-9]", re.DOTALL)
 
 
 class StoredRun:
@@ -53,6 +56,13 @@ class StoredRun:
         if self.column is None:
             return self._rows is None or pack(key) in self._rows
         return any(_may_have_key(column, key) for column in self.column.tree())
+
+    def rows_may_have_decimals(self) -> bool:
+        return self._rows is None or bool(_PACKED_DECIMAL.search(self._rows))
+
+    def mapped(self, change: Callable[[Any], Any]) -> StoredRun:
+        """A run that starts again at the first item, and gives each item through `change`."""
+        return StoredRun(lambda levels: map(change, self._build(levels)), self.column, self._rows)
 
     def item(self, position: int, dict_levels: int = 0) -> Any:
         """Build one item again. Positions must not go back. `columns.build` explains levels."""

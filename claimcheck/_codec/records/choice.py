@@ -17,6 +17,7 @@ from ..values.columns import Column
 from ..values.unstorable import Unstorable
 from .faults import describe
 from .proof import Faults
+from .schemas import forget_frames
 
 Values = Sequence[Any]
 Attempt = Callable[[Values], tuple[Column | None, Faults]]
@@ -49,8 +50,8 @@ class Choice:
         except Unstorable:
             if isinstance(fault := faults[min(faults)], Unsuited):
                 raise
-            refusal = self._refusal(fault)
-            raise refusal from refusal.__cause__
+            cause = fault.__cause__ if isinstance(fault, Unstorable) else None
+            raise self._refusal(fault) from cause
         if column is None:
             return others
         return self._writer.mixed(
@@ -72,6 +73,9 @@ class Choice:
                     keep()
                     return column, faults
             found = found or self._search(form, some)
+            for fault in found.values():
+                if not isinstance(fault, str | Unstorable):
+                    forget_frames(fault)
             if not found:  # They fail only together. The encoder will try shorter runs.
                 raise self._refusal("")
             faults |= {positions[at]: fault for at, fault in found.items()}

@@ -23,7 +23,7 @@ from ..values.runs import StoredRun
 from .core_schemas import Field, Schema
 from .kinds import is_model
 from .own_json import OwnJson
-from .schemas import faults_of
+from .schemas import faults_of, forget_frames
 from .unset import unset_alignment
 
 
@@ -37,57 +37,69 @@ class RefusedDefaults:
     def __init__(self, run: StoredRun, schema: Schema) -> None:
         self._run, self._schema = run, schema
         self._alignment = unset_alignment(run.column) if run.column else None
-        self._own_json = OwnJson(schema, leaves_out=self._is_refused_default)
+        self._suspects = _Suspects()
+        self._own_json = OwnJson(schema, leaves_out=self._suspects.is_refused_default)
         self._optional = _optional_keys(schema)
         self._position = -1
-        self._unset: dict[int, list[str]] = {}
-        """The names of the unset fields, by the id of each dict in the item at `_position`."""
-        self._at_fault: set[Any] = set()
-        self._left_out = 0
 
     def validate(self, position: int, validate: Callable[[Any], Any], error: Exception) -> Any:
         """Try an item again that failed with `error`. Give up when no more can be left out."""
-        self._at_fault, before = set(), 0
+        suspects = self._suspects
+        suspects.at_fault, before = set(), 0
         while True:  # One error need not list every fault.
             if isinstance(error, ValidationError):
-                self._at_fault.update(step for fault in faults_of(error) for step in fault["loc"])
+                suspects.at_fault.update(
+                    step for fault in faults_of(error) for step in fault["loc"]
+                )
             else:  # A validator that crashes does not say which field it was given.
-                self._at_fault |= _optional_keys(self._schema, only_with_validators=True)
-            if self._at_fault.isdisjoint(self._optional):
+                suspects.at_fault |= _optional_keys(self._schema, only_with_validators=True)
+            if suspects.at_fault.isdisjoint(self._optional):
                 raise user_code.UserCodeFailed(error)
-            self._left_out = 0
+            suspects.left_out = 0
             data = self._own_json.repair(self._item(position))
-            if self._left_out <= before:
+            if suspects.left_out <= before:
                 raise user_code.UserCodeFailed(error)
-            before = self._left_out
+            before = suspects.left_out
             try:
                 return user_code.call(validate, data)
             except user_code.UserCodeFailed as failure:
                 error = failure.error
+                if isinstance(error, ValidationError):
+                    forget_frames(error)
 
     def _item(self, position: int) -> Any:
         item = self._run.item(position)
         if self._alignment and position > self._position:
             deque(self._alignment.pairs([None] * (position - self._position - 1)), 0)
-            self._position, self._unset = position, {}
+            self._position, self._suspects.unset = position, {}
             for column, place, dicts in self._alignment.pairs([item]):
                 if column.unset:
                     patterns, choices = column.unset
                     for data, choice in zip(dicts, choices[place], strict=True):
-                        self._unset[id(data)] = patterns[choice]
+                        self._suspects.unset[id(data)] = patterns[choice]
         return item
 
-    def _is_refused_default(self, record: Schema, field: Field, data: dict[Any, Any]) -> bool:
+
+class _Suspects:
+    """Picks the defaults to leave out of one item."""
+
+    def __init__(self) -> None:
+        self.unset: dict[int, list[str]] = {}
+        """The names of the unset fields, by the id of each dict in the item."""
+        self.at_fault: set[Any] = set()
+        self.left_out = 0
+
+    def is_refused_default(self, record: Schema, field: Field, data: dict[Any, Any]) -> bool:
         key = field.json_key if field.json_key in data else field.name
-        if key not in data or self._at_fault.isdisjoint((key, field.name)):
+        if key not in data or self.at_fault.isdisjoint((key, field.name)):
             return False
         if is_model(record.cls or object):
-            if field.name not in self._unset.get(id(data), ()):
+            if field.name not in self.unset.get(id(data), ()):
                 return False
         elif not dataclasses.is_dataclass(record.cls) or field.schema.sees_other_fields:
             return False
         is_default = _text_of(lambda: data[key]) in _written_defaults(record, field.name)
-        self._left_out += is_default
+        self.left_out += is_default
         return is_default
 
 

@@ -79,8 +79,14 @@ class Validator:
 
     def second_try(self, data: Any, error: ValidationError) -> Any:
         """Try in lax mode if only instances were missing. Otherwise raise `error`."""
-        if not _wants_only_instances(error):
-            raise error
+        try:
+            if not _wants_only_instances(error):
+                raise error
+        finally:
+            del error  # Its traceback leads to this frame, which would make a reference cycle.
+        return self._lax_try(data)
+
+    def _lax_try(self, data: Any) -> Any:
         return self._repaired_try(data, strict=False)
 
     @cached_property
@@ -101,10 +107,8 @@ class _FailingFast(Validator):
         super().__init__(compiled, thorough.schema, thorough.serializer, thorough.structs)
         self._thorough = thorough
 
-    def second_try(self, data: Any, error: ValidationError) -> Any:
-        """Lax mode is allowed only by the whole list of faults, which `error` may not have."""
-        if not _wants_only_instances(error):
-            raise error
+    def _lax_try(self, data: Any) -> Any:
+        """Lax mode is allowed only by the whole list of faults, which our error may not have."""
         return self._thorough(data)
 
 
@@ -116,6 +120,18 @@ def faults_of(error: ValidationError) -> list[Any]:
     if error.error_count() > _MOST_FAULTS:  # Listing millions of faults would take gigabytes.
         return [{"type": f"{error.error_count():,} faults", "loc": ()}]
     return error.errors(include_url=False, include_input=False)
+
+
+def forget_frames(error: Exception) -> None:
+    """Drop the tracebacks of an error that is kept, but will never be raised to the caller.
+
+    They lead to the frames that keep the error, and that cycle would hold a whole batch until the
+    collector finds it. Pydantic's error keeps those of the user's validators too.
+    """
+    inner = faults_of(error) if isinstance(error, ValidationError) else []
+    for found in (error, *(fault.get("ctx", {}).get("error") for fault in inner)):
+        if isinstance(found, Exception):
+            found.__traceback__ = found.__cause__ = found.__context__ = None
 
 
 def validator_for(item_type: Any) -> Validator:

@@ -18,7 +18,7 @@ from base64 import b64encode, urlsafe_b64encode
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -50,7 +50,7 @@ class TextForms:
         """For each lost value, what to put in each place where it occurs."""
         self._stored: Counter[Any] = Counter()
         self._at_risk: list[tuple[Any, str]] = []
-        self.runs = run.mapped(self._with_texts), run.mapped(self._with_texts)
+        self.runs = [run.mapped(partial(_with_texts, self._lost)) for _ in range(2)]
         """One for each further try. It gives the current item with text for the lost values."""
 
     @classmethod
@@ -62,7 +62,8 @@ class TextForms:
 
     def begin(self, position: int) -> None:
         """Make the item at this position the current one."""
-        encodings, self._lost, self._at_risk = self._encodings, {}, []
+        encodings, self._at_risk = self._encodings, []
+        self._lost.clear()
         if self._has_long_decimals or not isinstance(encodings, list) or encodings[position]:
             stored = list(_comparable(self._exact.item(position)))
             self._stored = Counter(stored)
@@ -95,9 +96,6 @@ class TextForms:
             names = repeat(encodings) if isinstance(encodings, str) else encodings[position]
             yield from zip(found, names, strict=False)
 
-    def _with_texts(self, data: Any) -> Any:
-        return _replaced(data, {value: iter(texts) for value, texts in self._lost.items()})
-
 
 def _comparable(item: Any, *also: type) -> Iterator[Any]:
     """The item's bytes and Decimals, except NaNs, which equal nothing or cannot be hashed."""
@@ -125,6 +123,10 @@ def _may_round(root: Schema) -> bool:
     floats, texts = ({s for s in root.reachable() if s.cls is cls} for cls in (float, str))
     above_both = schemas_above(root, floats) & schemas_above(root, texts)
     return any(schema.tries_every_member for schema in above_both)
+
+
+def _with_texts(lost: dict[Any, list[Any]], data: Any) -> Any:
+    return _replaced(data, {value: iter(texts) for value, texts in lost.items()})
 
 
 def _replaced(data: Any, texts: dict[Any, Iterator[Any]]) -> Any:

@@ -26,7 +26,7 @@ from .core_schemas import Form
 from .faults import describe as describe
 from .faults import why_invalid as why_invalid
 from .refused_defaults import RefusedDefaults
-from .schemas import Validator, copy_of, faults_of, validator_for
+from .schemas import Validator, copy_of, faults_of, forget_frames, validator_for
 from .text_forms import TextForms
 from .unions import may_hide_failure, picks_better_members
 from .unset import UnsetRestorer
@@ -182,7 +182,9 @@ class RunValidator:
     def _retry(self, position: int, error: Exception) -> Any:
         """Give the item by another way, or raise `UserCodeFailed` with the most telling error."""
         validator, fresh = self._validator, partial(self._fresh, position)
-        if not isinstance(error, ValidationError):
+        if isinstance(error, ValidationError):
+            forget_frames(error)
+        else:
             user_code.require_recurring(error, lambda: self._first_try(position, fresh()))
         first, is_json = error, position in self._json_items
         tries: list[Callable[[], Any]] = []
@@ -219,7 +221,9 @@ def _call(attempt: Callable[[], Any]) -> Any:
     try:
         return attempt()
     except Exception as error:
-        if not isinstance(error, ValidationError):
+        if isinstance(error, ValidationError):
+            forget_frames(error)
+        else:
             user_code.require_recurring(error, attempt)
         raise user_code.UserCodeFailed(error) from None
 

@@ -33,6 +33,7 @@ def require_recurring(error: Exception, repeat: Callable[[], object]) -> None:
     """Return if `repeat` fails as it did with `error`. Otherwise raise the interruption."""
     first, second = _unwrapped(error), _failure_of(repeat)
     if type(second) is type(first):
+        del second  # Its traceback leads to this frame, which would make a reference cycle.
         return
     # With two different failures, either may be the interruption. A third call decides.
     if second is not None and type(_failure_of(repeat)) is type(first):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import socket
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -36,21 +38,38 @@ class S3Store(BucketStore):
         super().__init__(bucket, prefix, put_options.get("StorageClass", ""))
         self._owns_client = client is None
         self._credentials: Any = None
-        self._reload_locks: dict[int, threading.Lock] = {}
+        self._client_locks: dict[int, threading.Lock] = {}
         """By process, because a lock that is held during a fork stays held in the child."""
-        if client is None:
-            with self._setting_up():
-                session = _new_session()
-                client, self._credentials = _new_client(session), session.get_credentials()
-        self._client = client
-        known = self._parameters("PutObject") - _OURS
-        if unknown := sorted(put_options.keys() - known):
-            raise ValueError(f"{unknown} are no put options; use PutObject's, like StorageClass")
+        self._client: Any = None
         self._put_options = put_options
         self._common = {"Bucket": bucket} | self._options(_ON_EVERY_CALL)
         self._reading = self._common | self._options(_CUSTOMER_KEY)
         self._owned = {"Bucket": bucket} | self._options(["ExpectedBucketOwner"])
+        if client is not None or not _may_be_patched_later():
+            self._adopt(client)
+
+    def _adopt(self, client: Any) -> None:
+        """Begin to use this client, or a new one if it is None."""
+        if client is None:
+            with self._setting_up():
+                session = _new_session()
+                client, self._credentials = _new_client(session), session.get_credentials()
+        known = _parameters(client, "PutObject") - _OURS
+        if unknown := sorted(self._put_options.keys() - known):
+            raise ValueError(f"{unknown} are no put options; use PutObject's, like StorageClass")
         events.register(client)
+        self._client = client
+
+    def _current_client(self) -> Any:
+        if self._client is None:
+            with self._client_lock():
+                if self._client is None:
+                    self._adopt(None)
+        return self._client
+
+    def _client_lock(self) -> threading.Lock:
+        """A client is costly, so of many requests that want a new one, only the first makes it."""
+        return self._client_locks.setdefault(os.getpid(), threading.Lock())
 
     @contextmanager
     def _setting_up(self) -> Iterator[None]:
@@ -64,15 +83,13 @@ class S3Store(BucketStore):
     def _translating(
         self, action: str, key: str = "", expect: Sequence[object] = ()
     ) -> Iterator[None]:
-        client = self._client
+        client = self._current_client()
         try:
             with super()._translating(action, key, expect):
                 yield
         except StoreMisconfigured as error:
             if self._owns_client and self._client is client and self._blames_credentials(error):
-                # Many requests fail at once, and a client is costly, so only the first makes one.
-                lock = self._reload_locks.setdefault(os.getpid(), threading.Lock())
-                with lock, suppress(StoreMisconfigured), self._setting_up():
+                with self._client_lock(), suppress(StoreMisconfigured), self._setting_up():
                     if self._client is client:
                         self._reload_credentials()
             if self._client is client:
@@ -105,16 +122,13 @@ class S3Store(BucketStore):
             events.register(client)
             self._client, self._credentials = client, new
 
-    def _parameters(self, operation: str) -> set[str]:
-        return set(self._client.meta.service_model.operation_model(operation).input_shape.members)
-
     def _options(self, names: Any) -> dict[str, Any]:
         return {name: value for name, value in self._put_options.items() if name in names}
 
     @property
     def client(self) -> Any:
         """The S3 client in use."""
-        client = self._client
+        client = self._current_client()
         after_fork(client, client.close)
         return client
 
@@ -181,7 +195,7 @@ class S3Store(BucketStore):
         return int(self.client.head_object(Key=self.prefix + key, **self._reading)["ContentLength"])
 
     def _copy(self, source: str, target: str) -> Mapping[str, str]:
-        options = self._options(self._parameters("CopyObject"))
+        options = self._options(_parameters(self.client, "CopyObject"))
         options |= {f"CopySource{k}": v for k, v in self._options(_CUSTOMER_KEY).items()}
         if owner := options.get("ExpectedBucketOwner"):
             options["ExpectedSourceBucketOwner"] = owner
@@ -254,8 +268,22 @@ class S3Store(BucketStore):
             )
 
     def close(self) -> None:
-        if self._owns_client:
+        if self._owns_client and self._client is not None:
             self._client.close()
+
+
+def _may_be_patched_later() -> bool:
+    """Whether gevent or eventlet is loaded but has not patched, as under `gunicorn --preload`.
+
+    Importing urllib3 before the patch would break TLS for the whole process. The client, and
+    so that import, then waits for the first request.
+    """
+    is_loaded = "gevent" in sys.modules or "eventlet" in sys.modules
+    return is_loaded and socket.socket.__module__ == "socket" and "urllib3" not in sys.modules
+
+
+def _parameters(client: Any, operation: str) -> set[str]:
+    return set(client.meta.service_model.operation_model(operation).input_shape.members)
 
 
 def _new_session() -> Any:

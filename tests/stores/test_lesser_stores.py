@@ -7,11 +7,12 @@ import traceback
 import pytest
 from botocore.awsrequest import AWSResponse
 
-from claimcheck import ClaimCheck, StoreMisconfigured
+from claimcheck import ClaimCheck, StoreMisconfigured, StoreUnavailable
 from claimcheck.stores import S3Store, _boto_events
 from tests.stores.kinds import fill, in_bucket, keep_versions, payload_keys, versions_in
 from tests.support import servers
 from tests.support.proxy import Reply, s3_error
+from tests.support.tls import TlsProxy
 
 
 def says(message, status=400):
@@ -99,6 +100,18 @@ def test_over_https_an_upload_carries_its_md5_and_no_trailer():
     assert headers["content-md5"] == base64.b64encode(hashlib.md5(b"body").digest())
     assert [name for name in headers if "checksum" in name or "trailer" in name] == []
     assert "x-amz-sdk-checksum-algorithm" in headers_over_https(ChecksumAlgorithm="SHA256")
+
+
+def test_over_real_tls_an_upload_is_stored_unless_it_is_altered(bucket, tmp_path, monkeypatch):
+    with TlsProxy(bucket.endpoint, tmp_path) as proxy:
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(proxy.certificate))
+        store = S3Store(bucket.name, client=bucket.via(proxy.url).boto(retries={"max_attempts": 0}))
+        store.put("whole", b"body")
+        assert store.get("whole", 10) == b"body"
+        proxy.decide = lambda request: "altered-upload"
+        with pytest.raises(StoreUnavailable):
+            store.put("altered", b"body")
+    assert bucket.keys() == ["whole"]
 
 
 def test_an_upload_to_aws_keeps_the_checksum_that_boto3_chose():

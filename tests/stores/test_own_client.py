@@ -5,9 +5,9 @@ import sys
 from unittest import mock
 
 import pytest
+from botocore.session import Session
 
 from claimcheck import ClaimCheck, StoreMisconfigured
-from claimcheck.stores import _s3
 from tests.support.proxy import s3_error
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
@@ -28,7 +28,7 @@ def save_credentials(watched, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "before", [{"more": "aws_session_token=old"}, {"key": "revoked"}, {"secret": "rotated"}, None]
 )
-def test_renewed_credentials_are_picked_up(watched, proxy, save_credentials, before, monkeypatch):
+def test_renewed_credentials_are_picked_up(watched, proxy, save_credentials, before):
     expired = s3_error(400, "ExpiredToken")
     proxy.decide = lambda r: expired if "x-amz-security-token" in r.headers else None
     if before:
@@ -37,8 +37,11 @@ def test_renewed_credentials_are_picked_up(watched, proxy, save_credentials, bef
         with pytest.raises(StoreMisconfigured, match="credentials"):
             cc.put([1])
         save_credentials()
-        monkeypatch.setattr(_s3, "_new_client", new_client := mock.Mock(wraps=_s3._new_client))
-        assert list(cc.open(cc.put(range(20)))) == list(range(20))
+        real = Session.create_client
+        with mock.patch.object(
+            Session, "create_client", autospec=True, side_effect=real
+        ) as new_client:
+            assert list(cc.open(cc.put(range(20)))) == list(range(20))
     assert new_client.call_count == 1  # however many requests were refused at once
 
 

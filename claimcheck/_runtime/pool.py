@@ -182,7 +182,10 @@ class Pool:
             self._wake_worker.put(None)
         return idle > 0
 
-    # The next three methods are called with `_lock` held.
+    # The next four methods are called with `_lock` held.
+
+    def _forget_ended(self) -> None:
+        self._leaving = list(filter(threading.Thread.is_alive, self._leaving))
 
     def _admit_arrivals(self) -> None:
         while self._arrivals:
@@ -199,7 +202,8 @@ class Pool:
             return
         self._wake_idle_worker()
         # Threads that are still ending count against the cap, but must not leave a job unserved.
-        room = max(1, self._most_workers - sum(map(threading.Thread.is_alive, self._leaving)))
+        self._forget_ended()
+        room = max(1, self._most_workers - len(self._leaving))
         if len(self._workers) < min(room, len(self._deadlines) + self._waiting):
             worker = threading.Thread(target=self._work, name=_NAME, daemon=True)
             with suppress(RuntimeError):  # no thread can start now; the watcher tries again
@@ -250,7 +254,8 @@ class Pool:
                     self._deadlines[job] = self.clock() + job.seconds, me
                 elif self._closing or not may_wait:
                     self._workers.discard(me)
-                    self._leaving = [me, *filter(threading.Thread.is_alive, self._leaving)]
+                    self._forget_ended()
+                    self._leaving.append(me)
                 if job is not None or me not in self._workers:
                     self._idle -= 1
                     self._call_worker()

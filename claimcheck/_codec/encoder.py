@@ -13,7 +13,6 @@ from ormsgpack import packb
 
 from . import blame
 from .records.bytes_encodings import note_encodings
-from .records.kinds import UTF8
 from .records.snapshots import Snapshots
 from .records.writer import RecordWriter
 from .settings import CodecSettings
@@ -250,9 +249,7 @@ class Encoder:
         if stored.count != len(items):
             raise RuntimeError("a validator raised StopIteration")
         if self._settings.columns:
-            # The item type's config says nothing about data that is stored as it was given.
-            validator = self._validator if stored is not given and stored.source else None
-            note_encodings(stored, validator.bytes_encoding if validator else UTF8)
+            (self._validator.note_encodings if self._validator else note_encodings)(stored)
         is_bare = not (stored.json_positions or stored.encodings)
         if stored.tag == columns.NATIVE and is_bare:
             run = EncodedRun(len(items), members_of(stored.stored))

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, PlainSerializer, create_model
 
-from claimcheck import ClaimCheck, Payload
+from claimcheck import ClaimCheck, InvalidItem, Payload
 
 
 def model(annotation, default=...):
@@ -103,3 +103,20 @@ def test_a_field_that_is_given_a_generator():
         assert len(list(cc.loads(text, Order).lines)) == 20
 
     assert garbage_of(round_trip) == set()
+
+
+def test_the_errors_of_a_validator_are_left_as_they_are():
+    @dataclass(frozen=True)
+    class Refused(ValueError):
+        code: int
+
+    kept = []
+
+    def refuse_and_keep(value):
+        kept.append(Refused(value))
+        raise kept[-1] from KeyError(value)
+
+    cc = ClaimCheck("memory://")
+    with pytest.raises(InvalidItem, match="value_error"):
+        list(cc.open(cc.put([1]), Annotated[int, AfterValidator(refuse_and_keep)]))
+    assert kept and all(error.__traceback__ and error.__cause__ for error in kept)

@@ -1,21 +1,25 @@
-"""Another class gets a value's JSON text wherever it would not keep the exact value."""
+"""Another class gets a value's JSON text in the places where it wants text, and in no others."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
 from pydantic import (
+    AfterValidator,
+    AliasChoices,
     Base64UrlBytes,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     RootModel,
+    Secret,
     SecretBytes,
     computed_field,
     create_model,
@@ -83,6 +87,15 @@ def test_bytes_survive_when_another_field_is_read_as_json(cc, config):
     assert [item.data for item in read(cc, items, consumer)] == BYTES
 
 
+def test_in_json_mode_any_gets_the_text_and_a_dropped_field_does_no_harm(cc):
+    producer = model(SETTINGS[0], id=UUID, data=bytes, dropped=bytes)
+    items, consumer = (
+        [producer(id=UUID(int=1), data=b"a", dropped=b"\xff")],
+        model(id=str, data=Any),
+    )
+    assert read(cc, items, consumer) == through_json(items, consumer)
+
+
 def test_the_other_values_of_the_item_stay_exact(cc):
     producer = model(SETTINGS[0], name=bytes, body=bytes, at=datetime)
     consumer = model(name=str, body=bytes, at=datetime)
@@ -143,10 +156,62 @@ def test_a_computed_field_is_encoded_too(cc):
 
 def test_a_class_that_holds_its_bytes_in_another_form_still_reads_them(cc):
     as_bytes = Annotated[str, PlainSerializer(str.encode)]
-    for annotation, value in (as_bytes, "abcd"), (SecretBytes, b"abcd"), (Base64UrlBytes, b"YWJj"):
+    held = Annotated[str, AfterValidator(str.encode)]
+    for annotation, value in (
+        (as_bytes, "abcd"),
+        (held, "abcd"),
+        (SecretBytes, b"abcd"),
+        (Base64UrlBytes, b"YWJj"),
+    ):
         cls = model(SETTINGS[0], data=annotation, other=bytes)
         items = [cls(data=value, other=b"x")] * 20
         assert read(cc, items, cls) == items
+        assert read(cc, [{"a": items}], dict[str, list[cls]]) == [{"a": items}]
+
+
+@pytest.mark.parametrize("field", [bytes, str])
+def test_raw_input_is_read_as_the_declared_type_validated_it(cc, field):
+    cls = model({"from_attributes": True}, data=Annotated[field, AfterValidator(lambda d: d * 2)])
+    raw = msgspec.defstruct("Raw", [("data", bytes)])(b"abcd")
+    assert list(cc.open(cc.put([raw], item_type=cls), cls)) == [cls.model_validate(raw)]
+
+
+def test_a_field_that_wraps_bytes_gets_the_bytes(cc):
+    [item] = read(cc, [model(SETTINGS[0], data=bytes)(data=b"abcd")], model(data=SecretBytes))
+    assert item.data.get_secret_value() == b"abcd"
+
+
+def test_a_text_field_that_refuses_the_json_does_not_get_other_text(cc):
+    consumer = model(data=Annotated[str, Field(max_length=5)])
+    with pytest.raises(InvalidItem, match="string_too_long"):
+        read(cc, [model(SETTINGS[0], data=bytes)(data=b"abcd")], consumer)
+
+
+def test_the_member_of_a_union_and_its_aliases_decide(cc):
+    def event(tag, data, config=()):
+        return model(config, kind=Literal[tag], data=data)
+
+    items = [event(tag, bytes, SETTINGS[0])(kind=tag, data=b"abcd") for tag in "ab"]
+    renamed = Annotated[str, Field(validation_alias=AliasChoices("other", "data"))]
+    consumer = event("a", bytes) | model(kind=Literal["b"], text=renamed)
+    one, other = read(cc, items, consumer)
+    assert (one.data, other.text) == (b"abcd", "YWJjZA==")
+
+
+@pytest.mark.parametrize("options", [{}, {"tag": True, "array_like": True}, {"rename": "upper"}])
+def test_everything_inside_a_struct_is_base64(cc, options):
+    @pydantic_dataclass(config=ConfigDict(ser_json_bytes="hex"))
+    class Inner:
+        data: bytes
+
+    producer = msgspec.defstruct("Row", [("own", bytes), ("inner", Inner)], **options)
+    consumer = msgspec.defstruct("Row", [("own", str), ("inner", dict[str, str])], **options)
+    items = [producer(b"own", Inner(b"abcd"))]
+    expected = msgspec.json.decode(msgspec.json.encode(items), type=list[consumer])
+    assert read(cc, items, consumer) == expected
+    assert read(cc, [{"a": items, "b": b"b"}], dict[str, list[consumer] | str]) == [
+        {"a": expected, "b": "b"}
+    ]
 
 
 def test_a_validator_that_needs_the_exact_bytes_gets_them(cc):
@@ -227,3 +292,19 @@ def test_a_decimal_under_any_stays_one_beside_such_a_union(cc):
     cls = model(anything=Any, either=float | str)
     items = [cls(anything=LONG, either=str(LONG))]
     assert read(cc, items, cls) == items
+
+
+def test_an_equal_decimal_in_another_place_changes_nothing(cc):
+    class Total(BaseModel):
+        amount: float | Decimal
+        meta: dict[str, Any]
+        secret: Secret[Decimal]
+        label: float | str = ""
+
+        @computed_field
+        def total(self) -> Decimal:
+            return self.meta["net"]
+
+    items = [Total(amount=LONG, meta={"net": LONG}, secret=LONG)]
+    assert read(cc, items, Total) == items
+    assert read(cc, items, model(amount=float | Decimal, label=float | str))[0].amount == LONG

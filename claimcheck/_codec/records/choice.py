@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 
 from ...errors import quoted
 from ..values.column_writer import ColumnWriter
@@ -17,7 +18,6 @@ from ..values.columns import Column
 from ..values.unstorable import Unstorable
 from .faults import describe
 from .proof import Faults
-from .schemas import forget_frames
 
 Values = Sequence[Any]
 Attempt = Callable[[Values], tuple[Column | None, Faults]]
@@ -74,8 +74,8 @@ class Choice:
                     return column, faults
             found = found or self._search(form, some)
             for fault in found.values():
-                if not isinstance(fault, str | Unstorable):
-                    forget_frames(fault)
+                if isinstance(fault, PydanticSerializationError):  # See `without_frames`.
+                    fault.__traceback__ = fault.__cause__ = fault.__context__ = None
             if not found:  # They fail only together. The encoder will try shorter runs.
                 raise self._refusal("")
             faults |= {positions[at]: fault for at, fault in found.items()}

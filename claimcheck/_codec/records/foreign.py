@@ -25,24 +25,29 @@ _MSGSPEC_LEAVES = (*SCALARS, bytearray, list, dict, tuple, Any, ..., msgspec.Uns
 _NEVER_FROM_TEXT = (bytes, bytearray, datetime, date, time, timedelta, UUID, Decimal)
 
 
-def builder(kind: RecordKind, validator_for: Callable[[Any], Build]) -> Build:
-    """Make a function that validates a dict with pydantic, and then calls the class."""
+@per_class
+def shape_of(kind: RecordKind) -> Any:
+    """A `TypedDict` with the fields of the class, for pydantic to validate."""
     hints, parameters = kind.hints(), inspect.signature(kind.cls).parameters
     types: dict[str, Any] = {}
-    arguments: dict[str, str] = {}
     for name, key in zip(kind.names, kind.keys, strict=True):
         hint, parameter = hints.get(name, Any), parameters.get(kind.parameter(name))
-        if parameter is not None:
-            arguments[name] = parameter.name
-            if parameter.default is None:  # People write `note: str = None`.
-                hint = Optional[hint]  # noqa: UP045
+        if parameter is not None and parameter.default is None:  # People write `note: str = None`.
+            hint = Optional[hint]  # noqa: UP045
         if key != name:
             hint = Annotated[hint, Field(validation_alias=AliasChoices(name, key))]
         required = parameter is not None and parameter.default is parameter.empty
         types[name] = hint if required else NotRequired[hint]
     shape = TypedDict("fields", types)  # type: ignore
     shape.__module__ = kind.cls.__module__  # Python 3.10 looks there to resolve `list["Lot"]`.
-    validate = validator_for(shape)
+    return shape
+
+
+def builder(kind: RecordKind, validator_for: Callable[[Any], Build]) -> Build:
+    """Make a function that validates a dict with pydantic, and then calls the class."""
+    hints, parameters = kind.hints(), inspect.signature(kind.cls).parameters
+    arguments = {n: kind.parameter(n) for n in kind.names if kind.parameter(n) in parameters}
+    validate = validator_for(shape_of(kind))
     constrained = {name: hint for name, hint in hints.items() if "msgspec.Meta(" in repr(hint)}
 
     def build(data: Any) -> Any:

@@ -35,7 +35,7 @@ Values = Sequence[Any]
 
 
 @per_class
-def _validator_of(kind: RecordKind) -> Validator | None:
+def validator_of(kind: RecordKind) -> Validator | None:
     """None for a class that pydantic cannot validate. Its records can only be read as dicts."""
     try:
         if kind.is_foreign:
@@ -50,7 +50,7 @@ def _needs_new_reader(kind: RecordKind) -> bool:
     """Whether release 0.2.0 would misread the class's records, or has stored them otherwise."""
     if kind.tag or kind.is_positional or kind.keys != kind.names:
         return True
-    validator = _validator_of(kind)
+    validator = validator_of(kind)
     return validator is not None and (
         validator.schema.has_json_keys
         or validator.has_repairs  # Its JSON is not valid input as it stands: see `own_json.py`.
@@ -68,7 +68,7 @@ class RecordForms:
         self._json_data: dict[int, Any] = {}
 
     def column(self, records: Values) -> Column:
-        kind, validator = self._kind, _validator_of(self._kind)
+        kind, validator = self._kind, validator_of(self._kind)
         if validator is None:
             column = self._unproved_column(records)
         else:
@@ -116,7 +116,7 @@ class RecordForms:
             if kind.tag:
                 fields = {kind.tag[0]: [kind.tag[1]] * len(records), **fields}
         # Nothing makes a secret or a URL again for a class that cannot be validated.
-        with writer.inside_record(dump=False) if _validator_of(kind) else nullcontext():
+        with writer.inside_record(dump=False) if validator_of(kind) else nullcontext():
             column = self._write_fields(fields, len(records), kind.is_positional and not by_name)
         note_unset(column, records)
         column.source, column.kinds = records, {kind.cls}

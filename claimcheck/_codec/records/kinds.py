@@ -47,7 +47,8 @@ class RecordKind:
     """For a foreign class whose library writes JSON: give a record's JSON as plain data."""
     bytes_encoding: str | None = None
     """How its JSON writes bytes. None if the record around it decides that."""
-    computed_names: Sequence[str] = ()
+    encodes_all_bytes = False
+    """Whether that also holds for the records inside it, whatever their classes say."""
     assign: Callable[[Any, str, Any], None] = staticmethod(object.__setattr__)
     """Set a field, even of a frozen record."""
 
@@ -118,8 +119,6 @@ class _KnownToPydantic(RecordKind):
         super().__init__(cls, names)
         if config is not None:
             self.bytes_encoding = bytes_encoding_in(config)
-        if decorators := getattr(cls, "__pydantic_decorators__", None):
-            self.computed_names = list(decorators.computed_fields)
 
 
 class _Model(_KnownToPydantic):
@@ -173,7 +172,7 @@ class _Attrs(RecordKind):
 
 class Struct(RecordKind):
     absent = msgspec.UNSET
-    bytes_encoding = "base64"
+    bytes_encoding, encodes_all_bytes = "base64", True
     assign = staticmethod(msgspec.structs.force_setattr)
 
     def __init__(self, cls: Any) -> None:

@@ -196,9 +196,7 @@ class OwnJson:
         is_class = choice.form == Form.RECORD and record_kind(choice.cls or object)
         if not is_class or not union.tries_every_member:
             return False
-        if not any(
-            _may_take(part, repaired) for part in members_for(union, True) if part != choice
-        ):
+        if not any(may_take(part, repaired) for part in members_for(union, True) if part != choice):
             return False
         validator = _compiled(union)
         try:
@@ -222,7 +220,7 @@ class OwnJson:
 _compiled = lru_cache(maxsize=4096)(Schema.compile)
 
 
-def _may_take(member: Schema, data: dict[Any, Any]) -> bool:
+def may_take(member: Schema, data: dict[Any, Any]) -> bool:
     """False if it is plain to see that a union's member refuses the data."""
     if member.shows_input_to_user_code:
         return True

@@ -23,7 +23,7 @@ from ..values.runs import StoredRun
 from .core_schemas import Field, Schema
 from .kinds import is_model
 from .own_json import OwnJson
-from .schemas import faults_of, forget_frames
+from .schemas import faults_of, without_frames
 from .unset import unset_alignment
 
 
@@ -65,7 +65,7 @@ class RefusedDefaults:
             except user_code.UserCodeFailed as failure:
                 error = failure.error
                 if isinstance(error, ValidationError):
-                    forget_frames(error)
+                    error = without_frames(error)
 
     def _item(self, position: int) -> Any:
         item = self._run.item(position)

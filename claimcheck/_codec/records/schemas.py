@@ -9,15 +9,18 @@ from typing import Any, NewType
 
 import msgspec
 from pydantic import ConfigDict, PydanticSchemaGenerationError, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic_core import PydanticCustomError, to_json
 
 from ..values.conversions import per_class
 from .core_schemas import Schema, failing_fast, with_builders
-from .foreign import StructReader, builder
+from .foreign import StructReader, builder, shape_of
 from .item_config import ConfiguredType
-from .kinds import is_foreign_record, record_kind
+from .kinds import UTF8, is_foreign_record, record_kind
 from .own_json import OwnJson
 from .own_json import copy_of as copy_of
+from .places import Place
+from .text_forms import as_its_own_json
+from .unions import schemas_above
 
 # Strict mode raises these because it wants an instance, but records and enums are stored as data.
 _WANTS_INSTANCE = {"is_instance_of", "dataclass_exact_type", "model_type", "call_argument_type"}
@@ -69,9 +72,29 @@ class Validator:
 
     def as_json(self, data: Any) -> Any:
         """Validate the JSON that stored data would make."""
+        if self._decodes_bytes:
+            data = self.place.changed(data, as_its_own_json)
         return self.from_json(
             to_json(self._in_json_mode.repair(data) if self.has_repairs else data)
         )
+
+    @cached_property
+    def place(self) -> Place:
+        return Place((self.schema,), _fields_of)
+
+    @cached_property
+    def may_round(self) -> bool:
+        """False if no union has both a float and a str among or inside its members."""
+        schemas = self.schema.reachable()
+        floats, texts = (
+            {s for s in schemas if s.cls is cls or s.built_class} for cls in (float, str)
+        )
+        above_both = schemas_above(self.schema, floats) & schemas_above(self.schema, texts)
+        return any(schema.tries_every_member or schema.built_class for schema in above_both)
+
+    @cached_property
+    def _decodes_bytes(self) -> bool:
+        return any(s.cls is bytes and s.bytes_decoding != UTF8 for s in self.schema.reachable())
 
     @cached_property
     def _in_json_mode(self) -> OwnJson:
@@ -122,16 +145,22 @@ def faults_of(error: ValidationError) -> list[Any]:
     return error.errors(include_url=False, include_input=False)
 
 
-def forget_frames(error: Exception) -> None:
-    """Drop the tracebacks of an error that is kept, but will never be raised to the caller.
+def without_frames(error: ValidationError) -> ValidationError:
+    """The error, or a copy of it, with no traceback inside. It is for keeping, not for raising.
 
-    They lead to the frames that keep the error, and that cycle would hold a whole batch until the
-    collector finds it. Pydantic's error keeps those of the user's validators too.
+    A traceback leads to the frames that keep the error, and that cycle would hold a whole batch
+    until the collector finds it. The errors of the user's validators are left as they are.
     """
-    inner = faults_of(error) if isinstance(error, ValidationError) else []
-    for found in (error, *(fault.get("ctx", {}).get("error") for fault in inner)):
-        if isinstance(found, Exception):
-            found.__traceback__ = found.__cause__ = found.__context__ = None
+    faults = faults_of(error)
+    if not any(isinstance(fault.get("ctx", {}).get("error"), Exception) for fault in faults):
+        error.__context__ = None
+        return error.with_traceback(None)
+    copies: list[Any] = []
+    for fault in faults:
+        context = {key: value for key, value in fault.get("ctx", {}).items() if key != "error"}
+        kind = PydanticCustomError(fault["type"], "", context)
+        copies.append({"type": kind, "loc": fault["loc"], "input": None})
+    return ValidationError.from_exception_data(error.title, copies)
 
 
 def validator_for(item_type: Any) -> Validator:
@@ -180,6 +209,11 @@ def _builder_or_none(cls: Any) -> Callable[[Any], Any] | None:
         return _bytearray
     # The builder is looked up at each call, because the class's fields may hold the class itself.
     return (lambda data: builder_of(cls)(data)) if is_foreign_record(cls) else None
+
+
+def _fields_of(cls: type) -> Schema:
+    kind = record_kind(cls)
+    return validator_for(shape_of(kind) if kind else bytes).schema  # The other is `bytearray`.
 
 
 def _bytearray(data: Any) -> bytearray:

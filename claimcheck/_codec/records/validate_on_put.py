@@ -19,6 +19,7 @@ from ..values.conversions import SCALARS
 from ..values.runs import whole_run
 from ..values.unstorable import UnknownType, Unstorable, unknown
 from .alignment import Alignment, member_of
+from .bytes_encodings import note_encodings
 from .comparison import Comparison, unequal
 from .faults import why_invalid
 from .item_config import ConfiguredType
@@ -51,15 +52,17 @@ class ProducerValidator:
         self._item_type = item_type
         self._settings = settings
         self._validator = validator_for(item_type)
-        self.bytes_encoding = (
-            item_type.bytes_encoding if isinstance(item_type, ConfiguredType) else UTF8
-        )
         self._snapshots = Snapshots(settings)
         self._comparison = Comparison(settings.custom)
         records = (cls for cls in self._validator.schema.classes if field_names(cls) is not None)
         self._classes = tuple(map(origin_of, records))
         # Writing records of the item type itself proves that they come back.
         self._own = {item_type} if item_type in self._classes else set()
+
+    def note_encodings(self, stored: Column) -> None:
+        is_configured = isinstance(self._item_type, ConfiguredType)
+        outer = self._item_type.bytes_encoding if is_configured else UTF8
+        note_encodings(stored, self._validator, outer)
 
     def validated(self, item: Any) -> Validated:
         try:

@@ -3,7 +3,7 @@
 An item is first validated as the Python values that were stored, which is exact. If that fails,
 it is tried in lax mode, then with its named tuples as dicts, then without the defaults that it
 refuses, and last as JSON. So whatever the item type could have read from JSON, it reads here too.
-`text_forms.py` says when an item gets one more try although it has passed.
+Before each try, `text_forms.py` may turn a few values into their JSON text.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -26,8 +27,8 @@ from .core_schemas import Form
 from .faults import describe as describe
 from .faults import why_invalid as why_invalid
 from .refused_defaults import RefusedDefaults
-from .schemas import Validator, copy_of, faults_of, forget_frames, validator_for
-from .text_forms import TextForms
+from .schemas import Validator, copy_of, faults_of, validator_for, without_frames
+from .text_forms import WithTexts, text_forms
 from .unions import may_hide_failure, picks_better_members
 from .unset import UnsetRestorer
 
@@ -60,7 +61,6 @@ class RunValidator:
         self._restorer = UnsetRestorer(column) if column else None
         self._restored = 0
         self._sent: dict[int, Any] = {}
-        self._text_readers: list[RunValidator] = []
         self._may_hide_failures = may_hide_failure(validator.schema, run)
         structs = validator.structs
         self._structs = structs if structs and structs.can_read(run) else None
@@ -75,8 +75,6 @@ class RunValidator:
         typed = self._structs.convert(chunk) if self._structs and not self._json_items else None
         if typed is None:
             typed = self._validate_each(chunk, failures)
-            if self._text_forms:
-                self._offer_texts(self._text_forms, chunk.start, typed, failures)
         if self._restorer:
             if skipped := chunk.start - self._restored:
                 self._restorer.restore([None] * skipped)
@@ -89,6 +87,9 @@ class RunValidator:
         items = iter(
             [dict(zip(self._names, row, strict=True)) for row in chunk] if self._names else chunk
         )
+        if self._with_texts:
+            modes = map(self._json_items.__contains__, count(chunk.start))
+            items = map(self._with_texts, modes, count(chunk.start), items)
         append, first_try = typed.append, self._validator.first_try
         while len(typed) < len(chunk):
             try:
@@ -106,32 +107,6 @@ class RunValidator:
                     self._sent[chunk.start + len(typed)] = self.run.item(chunk.start + len(typed))
                     append(None)
         return typed
-
-    @cached_property
-    def _text_forms(self) -> TextForms | None:
-        return TextForms.of(self.run, self._validator.schema)
-
-    def _offer_texts(
-        self, forms: TextForms, start: int, typed: list[Any], failures: Failures
-    ) -> None:
-        """Validate again each item that has lost a value which its JSON has as text."""
-        options = self._validator, self._retries_as_json, self._restores_defaults
-        self._text_readers = self._text_readers or [RunValidator(r, *options) for r in forms.runs]
-        for at, position in enumerate(range(start, start + len(typed))):
-            forms.begin(position)
-            for reader in self._text_readers:
-                if not forms.revise(typed[at]) or (other := reader._alone(position)) is _FAILED:
-                    break
-                typed[at] = other
-                failures.pop(at, None)
-                self._sent.pop(position, None)
-
-    def _alone(self, position: int) -> Any:
-        failures: Failures = {}
-        chunk = chunk_of([copy_of(self.run.item(position))], self.run, position)
-        [typed] = self._validate_each(chunk, failures)
-        self._sent.clear()
-        return _FAILED if failures else typed
 
     def as_sent(self, position: int) -> Any:
         """The data of an item that has failed, untouched by its validators."""
@@ -151,14 +126,19 @@ class RunValidator:
     def _or_from_json(self, position: int, typed: Any) -> Any:
         """A union's catch-all may have taken what its proper member reads only from JSON."""
         with suppress(user_code.UserCodeFailed):
-            other = _call(lambda: self._validator.as_json(self._fresh(position)))
+            other = _call(lambda: self._validator.as_json(self._fresh(position, in_json=True)))
             if picks_better_members(other, typed):
                 # Exact values that only this rescues fail the proof, and are stored as JSON.
                 return other if self._retries_as_json else _FAILED
         return typed
 
-    def _fresh(self, position: int, dict_levels: int = 0) -> Any:
-        return copy_of(self.run.item(position, dict_levels or bool(self._names)))
+    def _fresh(self, position: int, dict_levels: int = 0, in_json: bool = False) -> Any:
+        item = copy_of(self.run.item(position, dict_levels or bool(self._names)))
+        return self._with_texts(in_json, position, item) if self._with_texts else item
+
+    @cached_property
+    def _with_texts(self) -> WithTexts | None:
+        return text_forms(self.run, self._validator.place, self._validator.may_round)
 
     @cached_property
     def _has_named_tuples(self) -> bool:
@@ -166,15 +146,19 @@ class RunValidator:
         return column is not None and any(inner.tag == NAMED for inner in column.tree())
 
     @cached_property
-    def _refused_defaults(self) -> RefusedDefaults:
-        return RefusedDefaults(self.run, self._validator.schema)
+    def _refused_defaults(self) -> list[RefusedDefaults]:
+        """One for Python mode, and one for JSON mode."""
+        run, schema, with_texts = self.run, self._validator.schema, self._with_texts
+        if with_texts is None:
+            return [RefusedDefaults(run, schema)] * 2
+        return [RefusedDefaults(run.mapped(partial(with_texts, m)), schema) for m in (False, True)]
 
     def _with_defaults(self, position: int, as_json: bool, error: Exception) -> Any:
         """Give an item that failed only because of its class's own defaults, or else `_FAILED`."""
         if self._restores_defaults:
             validate = self._validator.as_json if as_json else self._validator
             with suppress(user_code.UserCodeFailed):
-                typed = self._refused_defaults.validate(position, validate, error)
+                typed = self._refused_defaults[as_json].validate(position, validate, error)
                 self.has_restored_defaults = True
                 return typed
         return _FAILED
@@ -182,11 +166,14 @@ class RunValidator:
     def _retry(self, position: int, error: Exception) -> Any:
         """Give the item by another way, or raise `UserCodeFailed` with the most telling error."""
         validator, fresh = self._validator, partial(self._fresh, position)
+        is_json = position in self._json_items
         if isinstance(error, ValidationError):
-            forget_frames(error)
+            error = without_frames(error)
         else:
-            user_code.require_recurring(error, lambda: self._first_try(position, fresh()))
-        first, is_json = error, position in self._json_items
+            user_code.require_recurring(
+                error, lambda: self._first_try(position, fresh(in_json=is_json))
+            )
+        first = error
         tries: list[Callable[[], Any]] = []
         if is_json:  # The item may also hold values that JSON cannot.
             tries.append(lambda: validator(fresh()))
@@ -203,7 +190,7 @@ class RunValidator:
             return typed
         if self._retries_as_json and not is_json:
             try:
-                return _call(lambda: validator.as_json(fresh()))
+                return _call(lambda: validator.as_json(fresh(in_json=True)))
             except user_code.UserCodeFailed as failure:
                 if (typed := self._with_defaults(position, True, failure.error)) is not _FAILED:
                     return typed
@@ -222,9 +209,8 @@ def _call(attempt: Callable[[], Any]) -> Any:
         return attempt()
     except Exception as error:
         if isinstance(error, ValidationError):
-            forget_frames(error)
-        else:
-            user_code.require_recurring(error, attempt)
+            raise user_code.UserCodeFailed(without_frames(error)) from None
+        user_code.require_recurring(error, attempt)
         raise user_code.UserCodeFailed(error) from None
 
 

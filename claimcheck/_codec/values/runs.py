@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from .columns import LEAVES, MAP, MIXED, NAMED, NATIVE, RECORD, ROWS, Column, each
@@ -60,9 +60,11 @@ class StoredRun:
     def rows_may_have_decimals(self) -> bool:
         return self._rows is None or bool(_PACKED_DECIMAL.search(self._rows))
 
-    def mapped(self, change: Callable[[Any], Any]) -> StoredRun:
-        """A run that starts again at the first item, and gives each item through `change`."""
-        return StoredRun(lambda levels: map(change, self._build(levels)), self.column, self._rows)
+    def mapped(self, change: Callable[[int, Any], Any]) -> StoredRun:
+        """A run that starts again at the first item, and gives `change(position, item)`."""
+        return StoredRun(
+            lambda levels: map(change, count(), self._build(levels)), self.column, self._rows
+        )
 
     def item(self, position: int, dict_levels: int = 0) -> Any:
         """Build one item again. Positions must not go back. `columns.build` explains levels."""

@@ -133,6 +133,22 @@ def is_users(node: Node) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] != "pydantic"
 
 
+def is_class_schema(node: Node) -> bool:
+    """Whether this is the schema of a model or a dataclass, with the validators of that class."""
+    inner = node
+    while inner["type"].startswith("function-") and "schema" in inner and "ref" in node:
+        inner = inner["schema"]
+    return inner["type"] in ("model", "dataclass") or built_class(node) is not None
+
+
+def owner_of_function(node: Node) -> Any:
+    """The object whose method this node's validator is, or None."""
+    function = node.get("function")
+    return (
+        getattr(function.get("function"), "__self__", None) if isinstance(function, dict) else None
+    )
+
+
 def changes_dump(node: Node) -> bool:
     # A dump leaves out the fields that `__post_init__` derives, and those that are `MISSING`.
     if node["type"] == "dataclass" and node.get("post_init"):

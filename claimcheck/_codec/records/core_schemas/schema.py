@@ -10,10 +10,18 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from pydantic import EncodedBytes
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from .digests import digest_of
-from .nodes import Node, built_class, changes_dump, field_list, is_users, strings_in, walk
+from .nodes import (
+    Node,
+    built_class,
+    field_list,
+    is_users,
+    owner_of_function,
+)
+from .subtree import JOINS_FIELDS, Subtree
 
 NO_DEFAULT: Any = object()
 
@@ -32,7 +40,6 @@ _HARMLESS_CONFIG = (
     *("title", "strict", "extra_fields_behavior", "from_attributes", "revalidate_instances"),
     *("validate_", "ser", "loc_by_alias", "hide_input_in_errors"),
 )
-_JOINS_FIELDS = ("custom_init", "post_init", "init_only")
 
 
 class Form(Enum):
@@ -81,7 +88,7 @@ class Field(NamedTuple):
     is_required: bool
 
 
-class Schema:
+class Schema(Subtree):
     """One node of a core schema, with its references resolved."""
 
     def __init__(self, node: Any, config: Node | None = None, outer: Schema | None = None) -> None:
@@ -191,6 +198,11 @@ class Schema:
             waiting += new.values()
         return list(found.values())
 
+    @cached_property
+    def instance_classes(self) -> list[type]:
+        """The classes of which only a ready-made instance is accepted."""
+        return [schema.cls for schema in self.reachable() if schema.form == Form.INSTANCE]
+
     # What this node does
 
     @cached_property
@@ -203,6 +215,21 @@ class Schema:
     def tries_every_member(self) -> bool:
         """False for a union that picks its member by a discriminator."""
         return bool(self._node["type"] == "union")
+
+    @cached_property
+    def decodes_text(self) -> bool:
+        """Whether this is `Base64Bytes` or a similar type of pydantic's."""
+        return isinstance(owner_of_function(self._node), EncodedBytes)
+
+    @property
+    def bytes_decoding(self) -> str:
+        """How bytes are read from JSON here."""
+        return str(self._config.get("val_json_bytes", "utf8"))
+
+    @cached_property
+    def built_class(self) -> Any:
+        """The class that `with_builders` has given this node a builder for, or None."""
+        return built_class(self._node)
 
     @cached_property
     def shows_input_to_user_code(self) -> bool:
@@ -218,7 +245,7 @@ class Schema:
         if self._node.get("schema") is not self._field_list:
             return False
         nodes = self._node, *self._field_nodes.values()
-        if any(any(map(node.get, _JOINS_FIELDS)) or node.get("init") is False for node in nodes):
+        if any(any(map(node.get, JOINS_FIELDS)) or node.get("init") is False for node in nodes):
             return False
         names = self._field_nodes
         for field in self.fields:
@@ -227,86 +254,6 @@ class Schema:
             ):
                 return False
         return not self.sees_other_fields
-
-    # What happens anywhere below this node
-
-    @cached_property
-    def _nodes(self) -> list[Node]:
-        return list(walk(self._node, self._definitions, skip=("serialization",)))
-
-    @cached_property
-    def _serializers(self) -> list[Node]:
-        nodes = walk(self._node, self._definitions, skip=())
-        return [node["serialization"] for node in nodes if node.get("serialization")]
-
-    @cached_property
-    def has_functions(self) -> bool:
-        return any("function" in node or node.get("custom_init") for node in self._nodes)
-
-    @cached_property
-    def has_user_functions(self) -> bool:
-        return any(
-            is_users(node) if "function" in node else any(map(node.get, _JOINS_FIELDS))
-            for node in self._nodes
-        )
-
-    @cached_property
-    def sees_other_fields(self) -> bool:
-        """Whether some validator is given the fields that were validated before its own."""
-        return any(node["type"] == "with-info" for node in self._nodes)
-
-    @cached_property
-    def has_aliases(self) -> bool:
-        return any("validation_alias" in node or "alias" in node for node in self._nodes)
-
-    @cached_property
-    def has_json_keys(self) -> bool:
-        """Whether some JSON has keys other than field names: aliases, or computed fields."""
-        by_alias = any(node.get("config", {}).get("serialize_by_alias") for node in self._nodes)
-        aliased = by_alias and any(node.get("serialization_alias") for node in self._nodes)
-        return aliased or self.has_computed_fields
-
-    @cached_property
-    def has_computed_fields(self) -> bool:
-        return any(node.get("computed_fields") for node in self._nodes)
-
-    @cached_property
-    def has_json_text(self) -> bool:
-        """Whether some field is `Json[...]`, whose input is JSON text."""
-        return any(node["type"] == "json" for node in self._nodes)
-
-    @cached_property
-    def dumps_itself(self) -> bool:
-        """Whether a dump may differ from the fields' values, or leave some of them out."""
-        return any(map(is_users, self._serializers)) or any(map(changes_dump, self._nodes))
-
-    @cached_property
-    def has_json_serializer(self) -> bool:
-        """Whether one of the user's serializers is for JSON only, or can ask for the mode."""
-        return any(
-            node.get("info_arg")
-            or node.get("when_used", "always" if "function" in node else "json").startswith("json")
-            for node in filter(is_users, self._serializers)
-        )
-
-    @cached_property
-    def classes(self) -> list[type]:
-        """The classes that are asked for by name, including those of foreign records."""
-        found = (
-            deque if node["type"] == "deque" else node.get("cls") or built_class(node)
-            for node in self._nodes
-        )
-        return [cls for cls in found if isinstance(cls, type)]
-
-    @cached_property
-    def instance_classes(self) -> list[type]:
-        """The classes of which only a ready-made instance is accepted."""
-        return [schema.cls for schema in self.reachable() if schema.form == Form.INSTANCE]
-
-    @cached_property
-    def words(self) -> set[str]:
-        """The names, aliases and labels in the schema. Unlike dict keys, they are never data."""
-        return set(strings_in(self._nodes))
 
     # Validators
 

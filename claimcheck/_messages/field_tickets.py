@@ -24,6 +24,7 @@ from .labels import label_member
 from .model_schema import NO_FACTS, FieldFacts, payload_fields
 from .outline import Gap, Outline
 from .provenance import may_hold_more
+from .validated_items import as_input
 
 # The most that a ticket needs once its blob list is in an index, beside the store's URL.
 _STORED_TICKET_BYTES = 680
@@ -120,7 +121,7 @@ class FieldTickets:
                 ticket = contents.ticket
                 return forwarding.copy_items(context, payload, ticket, mode, budget, uploads)
             return forwarding.copy_blobs(context, contents, budget, uploads)
-        items, item_type = _items_to_put(gap)
+        items, item_type = _items_to_put(gap, context.codec.format)
         self._guards.append(guard := SourceGuard(items, mode))
         key = self._key and f"{self._key} [list {number + 1}]"
         return put(context, guard, mode, budget, None, item_type, key, uploads)
@@ -170,7 +171,7 @@ def _header_bytes(gap: Gap) -> int:
     return len(json.dumps(ticket.header)) if ticket and ticket.header else 0
 
 
-def _items_to_put(gap: Gap) -> tuple[Any, Any]:
+def _items_to_put(gap: Gap, format: str) -> tuple[Any, Any]:
     """The items, and the type that `put` has yet to validate them as."""
     contents, item_type = gap.payload._contents, gap.field.item_type
     if dataclasses.is_dataclass(gap.field.declared):
@@ -179,8 +180,8 @@ def _items_to_put(gap: Gap) -> tuple[Any, Any]:
     if isinstance(contents, Deferred):
         return contents.take(), item_type
     if not isinstance(contents, InMemory) or gap.payload._item_type is not None:
-        return gap.payload, item_type
+        return as_input(gap.payload, item_type, format)
     # Storing instances of the model itself proves that they come back, with no validation.
     is_model = hasattr(item_type, "__pydantic_fields_set__")
     are_own = is_model and list(set(map(type, contents.items))) == [item_type]
-    return contents.items, None if are_own else item_type
+    return as_input(contents.items, None if are_own else item_type, format)

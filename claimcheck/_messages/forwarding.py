@@ -27,6 +27,7 @@ from .._writing.items import item_source
 from .._writing.put import write
 from .._writing.sources import SourceGuard
 from ..errors import StoreMisconfigured
+from .validated_items import as_input
 
 
 def can_follow(context: Context, stored: Stored) -> bool:
@@ -89,8 +90,9 @@ def copy_items(
     places = yield from payload._places()
     as_before = copy.copy(context)
     as_before.batch_size = max([1, *(place.size for place in places)])
-    guard = SourceGuard(payload, mode)
-    source = item_source(as_before, guard.items, mode, payload._item_type, None)
+    items, item_type = as_input(payload, payload._item_type, context.codec.format)
+    guard = SourceGuard(items, mode)
+    source = item_source(as_before, guard.items, mode, item_type, None)
     ticket = yield from write(context, source, guard, original.header, budget, None, uploads)
     same_id = original.id
     if original.page_count > 1:  # the copy of a page is a whole payload, and needs its own id

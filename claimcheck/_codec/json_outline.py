@@ -16,16 +16,17 @@ def nests_deeper(text: bytes, levels: int) -> bool:
     return max(accumulate(map(_STEP.__getitem__, brackets)), default=0) > levels
 
 
-def count_values(text: bytes) -> int:
+def count_values(text: bytes, per_container: int = 0) -> int:
     """The values and keys inside the containers of a JSON text.
 
-    An empty container with a space in it counts one too many, which errs on the safe side.
+    Each container that is not empty adds `per_container` more. One with only a space in it
+    counts as not empty, which errs on the safe side.
     """
     # The mark keeps a list of one string from looking like an empty list.
     outline = b"".join(_outside_strings(text.replace(b'["', b'[s"'), b""))
     # Each member or key follows a comma, a colon or an opening bracket.
-    starts = sum(map(outline.count, (b",", b":", b"[", b"{")))
-    return starts - outline.count(b"[]") - outline.count(b"{}")
+    filled = sum(map(outline.count, (b"[", b"{"))) - sum(map(outline.count, (b"[]", b"{}")))
+    return outline.count(b",") + outline.count(b":") + filled * (1 + per_container)
 
 
 def all_but(kept: bytes) -> bytes:

@@ -12,6 +12,7 @@ import msgspec
 import zstandard
 
 from claimcheck import Limits
+from claimcheck._codec.json_lines.limits import CONTAINER_COST
 from claimcheck._format.layout import record_key
 
 from . import forging
@@ -302,6 +303,7 @@ def json_array(member, count):
 
 
 MOST_VALUES = LIMITS.max_values
+MOST_MEMBERS = MOST_VALUES - 1 - CONTAINER_COST
 lines("deep line", "TooLarge", NESTED.encode)
 lines("deep line that never closes", "TooLarge", lambda: b"[" * 9 * MILLION)
 lines("deep line of objects", "TooLarge", lambda: b'{"a":' * DEEP, item_type=dict)
@@ -315,41 +317,34 @@ lines("line of quotes", "PayloadCorrupt", lambda: b'"' * 64 * MIB)
 lines("line of closings", "PayloadCorrupt", lambda: b"[]" * 101 + b"]" * 63 * MIB)
 lines("line of empty arrays with no commas", REFUSED, lambda: b"[]" * 32 * MIB)
 lines("line of brackets in a string", "accepted", lambda: b'"' + b"[," * 31 * MIB + b'"')
-lines("line of the most objects", "accepted", lambda: json_array(b"{}", MOST_VALUES - 1))
-lines(
-    "line of the most typed objects", "accepted", lambda: json_array(b"{}", MOST_VALUES - 1), 1, Any
-)
-lines(
-    "line of the most small objects",
-    "accepted",
-    lambda: json_array(b'{"":{}}', MOST_VALUES // 3 - 1),
-    item_type=list[dict],
-)
-lines(
-    "line of the most nested objects",
-    "accepted",
-    lambda: json_array(b'{"":' * 98 + b"0" + b"}" * 98, MOST_VALUES // 197),
-    item_type=Any,
-)
-lines(
-    "line of the most nested arrays",
-    "accepted",
-    lambda: json_array(b"[" * 99 + b"]" * 99, MOST_VALUES // 99 - 1),
-    item_type=Any,
-)
+lines("line of the most objects", "accepted", lambda: json_array(b"{}", MOST_MEMBERS))
+lines("line of the most typed objects", "accepted", lambda: json_array(b"{}", MOST_MEMBERS), 1, Any)
+
+
+def dense_lines(name, member, values, containers, item_type):
+    """The longest line of such members that is accepted, and one that its containers rule out."""
+    most = MOST_MEMBERS // (values + containers * CONTAINER_COST)
+    more = MOST_VALUES // values - 1
+    lines(f"line of the most {name}", "accepted", lambda: json_array(member, most), 1, item_type)
+    lines(f"line of too many {name}", "TooLarge", lambda: json_array(member, more), 1, item_type)
+
+
+dense_lines("small objects", b'{"":{}}', 3, 1, list[dict])
+dense_lines("nested objects", b'{"":' * 98 + b"0" + b"}" * 98, 197, 98, Any)
+dense_lines("nested arrays", b"[" * 99 + b"]" * 99, 99, 98, Any)
 lines("line with a huge integer", "PayloadCorrupt", lambda: b"9" * 60 * MIB)
 lines("line with a huge float", "accepted", lambda: b"0." + b"9" * 60 * MIB)
 lines("line with a huge exponent", QUICK_EITHER_WAY, lambda: b'"1E+99999999"', item_type=int)
 lines(
     "line of invalid members",
     "InvalidItem",
-    lambda: json_array(b"null", MOST_VALUES - 1),
+    lambda: json_array(b"null", MOST_MEMBERS),
     item_type=list[int],
 )
 lines(
     "line of members that lack every field",
     "InvalidItem",
-    lambda: json_array(b"{}", MOST_VALUES - 1),
+    lambda: json_array(b"{}", MOST_MEMBERS),
     item_type=list[Wide],
 )
 lines("most lines", "accepted", lambda: b"{}\n" * (MOST_VALUES - 1) + b"{}", MOST_VALUES)

@@ -10,6 +10,12 @@ from ..._limits import Limits
 from ..json_outline import all_but, count_values, nests_deeper
 
 MOST_DIGITS = 4300
+CONTAINER_COST = 3
+"""How many more values a container with members counts for, within one line.
+
+Pydantic parses a whole line before it validates it, and older releases take about 400 bytes for
+each such container.
+"""
 
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{", b"[")
@@ -30,6 +36,11 @@ def exceeded_limit(lines: bytes, openings: bytes, limits: Limits) -> str | None:
     may_be_too_many = len(lines) // 2 > limits.max_values
     if may_be_too_many and openings.count(b"\n") + count_values(lines) > limits.max_values:
         return "max_values"
+    if _may_cost_too_much(lines, limits) and any(
+        _may_cost_too_much(line, limits) and count_values(line, CONTAINER_COST) >= limits.max_values
+        for line in BytesIO(lines)
+    ):
+        return "max_values"
     most = limits.max_item_bytes + len(b"\n")
     if len(lines) > most and max(map(len, BytesIO(lines))) > most:
         return "max_item_bytes"
@@ -37,6 +48,10 @@ def exceeded_limit(lines: bytes, openings: bytes, limits: Limits) -> str | None:
     if b"[" * (depth + 1) in openings and any(nests_deeper(x, depth) for x in BytesIO(lines)):
         return "max_depth"
     return None
+
+
+def _may_cost_too_much(text: bytes, limits: Limits) -> bool:
+    return len(text) // 2 * (1 + CONTAINER_COST) > limits.max_values
 
 
 def has_unreadable_number(lines: list[bytes]) -> bool:

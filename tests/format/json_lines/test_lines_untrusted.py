@@ -27,7 +27,8 @@ def nested(levels):
         ({"max_depth": 200}, nested(200), nested(201)),
         ({"max_item_bytes": 20}, "x" * 18, "x" * 19),
         ({"max_batch_bytes": 100}, "x" * 97, "x" * 98),
-        ({"max_values": 5}, {"a,b": "[,,,,]", "c": []}, [1, 2, ["a"], 4]),
+        ({"max_values": 8}, {"a,b": "[,,,,]", "c": []}, [1, 2, "a", 4, 5]),
+        ({"max_values": 9}, [[1]], [[1], 2]),
     ],
     ids=lambda value: next(iter(value)) if type(value) is dict else "",
 )

@@ -307,7 +307,7 @@ class RedisStreams(Broker):
 class Nats(Async, Broker):
     server = "nats"
     durable = "first"
-    tag = "label"  # nats-py 2.9 drops the headers of a message if one is not ASCII.
+    tag = "label"  # nats-py 2.10 drops the headers of a message if one is not ASCII.
 
     def connect(self):
         from nats import connect

@@ -4,7 +4,7 @@
 its model is used, and nothing here makes a client or a request.
 """
 
-import importlib
+import importlib.util
 import random
 import uuid
 from collections.abc import Callable
@@ -22,6 +22,10 @@ _VOCABULARY = (
     " discount account payment failed thanks update status label carrier Zürich café 東京"
 )
 WORDS = _VOCABULARY.split()
+# Beside our lowest versions only an older githubkit installs, which has the schemas inside it.
+_GITHUB_SCHEMAS = (
+    "githubkit_schemas" if importlib.util.find_spec("githubkit_schemas") else "githubkit.versions"
+)
 
 
 class Model(NamedTuple):
@@ -242,7 +246,7 @@ MODELS = {
     "openai": Model("openai.types.chat:ChatCompletion", _chat_completion),
     "anthropic": Model("anthropic.types:Message", _message),
     "githubkit": Model(
-        "githubkit_schemas.latest.models:IssueComment", _issue_comment, exclude_unset=True
+        f"{_GITHUB_SCHEMAS}.latest.models:IssueComment", _issue_comment, exclude_unset=True
     ),
     "langchain-core": Model("langchain_core.documents:Document", _document),
     "qdrant-client": Model("qdrant_client.models:PointStruct", _point),

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import time
 
 import pika
 import pytest
@@ -11,6 +12,7 @@ import redis
 
 from tests.support.servers import wait_until
 from tests.support.stores import blob_key, keys_in
+from tests.tasks.apps import LEASE_SECONDS
 
 pytestmark = pytest.mark.slow
 WHOLE = {"total": sum(range(2500)), "count": 2500}
@@ -130,6 +132,8 @@ def test_kill_9_midway_then_redelivery(idle_site):
     site.send("killed", lines(), "hang")
     with site.worker(processes=1):
         site.wait_for("killed.hung")
+    # kombu 5.5 looks for expired leases on Redis when a worker starts, and then only every 100 s.
+    time.sleep(LEASE_SECONDS + 1)
     with site.worker(processes=1):
         assert site.wait_for("killed") == [WHOLE]
 

@@ -74,9 +74,9 @@ class Validator:
         """Validate the JSON that stored data would make."""
         if self._decodes_bytes:
             data = self.place.changed(data, as_its_own_json)
-        return self.from_json(
-            to_json(self._in_json_mode.repair(data) if self.has_repairs else data)
-        )
+        if self.has_repairs:
+            data = self._in_json_mode.repair(data)
+        return self.from_json(to_json(data, fallback=list))  # Pydantic 2.11 cannot write a deque.
 
     @cached_property
     def place(self) -> Place:

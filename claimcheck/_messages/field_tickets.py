@@ -24,7 +24,7 @@ from .labels import label_member
 from .model_schema import NO_FACTS, FieldFacts, payload_fields
 from .outline import Gap, Outline
 from .provenance import may_hold_more
-from .validated_items import as_input
+from .validated_items import from_raw, from_valid
 
 # The most that a ticket needs once its blob list is in an index, beside the store's URL.
 _STORED_TICKET_BYTES = 680
@@ -123,6 +123,8 @@ class FieldTickets:
             return forwarding.copy_blobs(context, contents, budget, uploads)
         items, item_type = _items_to_put(gap, context.codec.format)
         self._guards.append(guard := SourceGuard(items, mode))
+        if isinstance(contents, Deferred):  # The guard must know the caller's own source.
+            guard.items, item_type = from_raw(guard.items, item_type, context.codec.format, mode)
         key = self._key and f"{self._key} [list {number + 1}]"
         return put(context, guard, mode, budget, None, item_type, key, uploads)
 
@@ -180,8 +182,9 @@ def _items_to_put(gap: Gap, format: str) -> tuple[Any, Any]:
     if isinstance(contents, Deferred):
         return contents.take(), item_type
     if not isinstance(contents, InMemory) or gap.payload._item_type is not None:
-        return as_input(gap.payload, item_type, format)
+        return from_valid(gap.payload, item_type, format)
     # Storing instances of the model itself proves that they come back, with no validation.
     is_model = hasattr(item_type, "__pydantic_fields_set__")
     are_own = is_model and list(set(map(type, contents.items))) == [item_type]
-    return as_input(contents.items, None if are_own else item_type, format)
+    is_checked = gap.payload._provenance is not None
+    return from_valid(contents.items, None if are_own else item_type, format, is_checked)

@@ -124,7 +124,7 @@ def read_iterator(source: Any, validate_list: Callable[[Any], list[Any]]) -> lis
             try:
                 valid += validate_list(copies[-1:])
             except ValueError:
-                copies[-1] = _row_as_dict(copies[-1])
+                copies[-1] = row_as_dict(copies[-1])
                 valid.append(_validate_last(copies, validate_list))
         guard.finish(len(valid))
     return valid
@@ -138,7 +138,7 @@ def _validate_last(items: list[Any], validate_list: Callable[[Any], list[Any]]) 
         raise
 
 
-def _row_as_dict(item: Any) -> Any:
+def row_as_dict(item: Any) -> Any:
     """A cursor's row may stand for a model, as it may in `put`, though pydantic refuses one."""
     if is_named_tuple(type(item)):
         return item._asdict()

@@ -27,7 +27,7 @@ from .._writing.items import item_source
 from .._writing.put import write
 from .._writing.sources import SourceGuard
 from ..errors import StoreMisconfigured
-from .validated_items import as_input
+from .validated_items import from_valid
 
 
 def can_follow(context: Context, stored: Stored) -> bool:
@@ -90,7 +90,7 @@ def copy_items(
     places = yield from payload._places()
     as_before = copy.copy(context)
     as_before.batch_size = max([1, *(place.size for place in places)])
-    items, item_type = as_input(payload, payload._item_type, context.codec.format)
+    items, item_type = from_valid(payload, payload._item_type, context.codec.format)
     guard = SourceGuard(items, mode)
     source = item_source(as_before, guard.items, mode, item_type, None)
     ticket = yield from write(context, source, guard, original.header, budget, None, uploads)

@@ -1,8 +1,8 @@
-"""Prepare items that a field has validated for `put`, which takes input for validation.
+"""Apply the serializers of a field's item type, as a `list` field would when its model is dumped.
 
-A record brings its own serializers, and the codec proves that it comes back. But a bare value of
-a type such as `Base64Bytes` has been decoded already, and must not be decoded again. So it is
-first serialized, as a `list` field would do.
+`put` takes input for validation, and validates it. But the items of a field have been validated
+already. A record brings its own serializers, and the codec proves that it comes back. A bare value
+of a type such as `Base64Bytes` must be serialized here, or it would be decoded twice.
 """
 
 from __future__ import annotations
@@ -11,45 +11,97 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from functools import partial
 from typing import Any
 
+from .._codec.records.writer import JsonData
 from .._codec.values import user_code
+from .._runtime.steps import Mode
+from .._writing.items import require_list
 from ..errors import InvalidItem
+from .field_values import row_as_dict
+
+Prepare = Callable[[Any], Any]
 
 
-def as_input(items: Any, item_type: Any, format: str) -> tuple[Any, Any]:
-    """The items to put, and the type that `put` has yet to validate them as."""
-    if item_type is None:
-        return items, None
+def from_valid(items: Any, item_type: Any, format: str, is_checked: bool = True) -> tuple[Any, Any]:
+    """The items to put, and the type that `put` has yet to validate them as.
+
+    `is_checked` is false for a default or an assigned list, whose items may be of any type.
+    """
+    if item_type is None or not (dump := _dump_for(item_type, format, is_checked)):
+        return items, item_type
+    prepare, item_type = dump
+    return _prepared(items, prepare), item_type
+
+
+def from_raw(items: Any, item_type: Any, format: str, mode: Mode) -> tuple[Any, Any]:
+    """As `from_valid`, for an async source, whose items have not been validated.
+
+    If `put` validated them, it might store them as they were given, with what their type hides.
+    """
+    if item_type is None or format == "json" or not isinstance(items, AsyncIterable):
+        return items, item_type
+    from .._codec.records.schemas import validator_for
+
+    validator = validator_for(item_type)
+    if not (validator.schema.serializes_bare_values or validator.schema.hides_values):
+        return items, item_type
+    require_list(items, mode)
+    valid = _prepared(items, lambda item: validator(row_as_dict(item)), item_type)
+    return from_valid(valid, item_type, format)
+
+
+def _dump_for(item_type: Any, format: str, is_checked: bool) -> tuple[Prepare, Any] | None:
     from .._codec.records.dumps import dumper
     from .._codec.records.schemas import validator_for
 
-    validator, is_json = validator_for(item_type), format == "json"
+    validator = validator_for(item_type)
     schema = validator.schema
-    # JSON Lines get the dump of the validated item, so there any validator would run once more.
-    if not (schema.serializes_bare_values or (is_json and schema.validates_bare_values)):
-        return items, item_type
-    mode = "json" if is_json or schema.has_json_serializer else "python"
-    dumped = _AsyncDumped if isinstance(items, AsyncIterable) else _Dumped
-    dump = partial(dumper(validator), mode=mode, by_alias=None)
-    return dumped(items, dump), None if is_json else item_type
+    dump = partial(dumper(validator), by_alias=None, warnings=False if is_checked else "error")
+    if format == "json":
+        # A line is the dump of the validated item, so here any validator would run once more.
+        is_needed = schema.serializes_bare_values or (is_checked and schema.validates_bare_values)
+        return (partial(dump, mode="json"), None) if is_needed else None
+    if not schema.serializes_bare_values:
+        return None
+    if schema.has_json_serializer:
+        return lambda item: JsonData(dump(item, mode="json")), None
+    return dump, item_type
 
 
-class _Dumped:
-    def __init__(self, items: Any, dump: Callable[[Any], Any]) -> None:
-        self._items, self._dump = items, dump
+def _prepared(items: Any, prepare: Prepare, validates_as: Any = None) -> _Prepared:
+    kind = _AsyncPrepared if isinstance(items, AsyncIterable) else _Prepared
+    return kind(items, prepare, validates_as)
+
+
+class _Prepared:
+    def __init__(self, items: Any, prepare: Prepare, validates_as: Any) -> None:
+        self._items, self._prepare, self._validates_as = items, prepare, validates_as
 
     def __iter__(self) -> Iterator[Any]:
         return (self._one(index, item) for index, item in enumerate(self._items))
 
     def _one(self, index: int, item: Any) -> Any:
         try:
-            return user_code.call(self._dump, item)
+            return user_code.call(self._prepare, item)
         except user_code.UserCodeFailed as failure:
-            error = InvalidItem(f"item {index} cannot be serialized; see this error's cause")
-            error.index = index
-            raise error from failure.error
+            raise self._refusal(index, failure.error) from None
+
+    def _refusal(self, index: int, cause: Exception) -> Exception:
+        from pydantic import ValidationError
+
+        from .._codec.records.faults import why_invalid
+
+        if self._validates_as is None:
+            why = "cannot be serialized as the field's item type; check its type and serializer"
+        elif isinstance(cause, ValidationError):
+            why = why_invalid(cause, self._validates_as)
+        else:
+            return cause
+        error = InvalidItem(f"item {index} {why}")
+        error.index = index
+        return error
 
 
-class _AsyncDumped(_Dumped):
+class _AsyncPrepared(_Prepared):
     async def __aiter__(self) -> AsyncIterator[Any]:
         index = 0
         async for item in self._items:

@@ -96,7 +96,7 @@ def item_source(
             with needs_extra("arrow", "pyarrow"):
                 from .tables import TableBatches
             return TableBatches(context, items, item_type, content_id)
-        _require_list(items, mode)
+        require_list(items, mode)
     if content_id is not None:
         content_id.validates = item_type is not None
     is_async = mode is Mode.ASYNC and isinstance(items, AsyncIterable)
@@ -115,7 +115,7 @@ def _is_table(items: Any) -> bool:
     return hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "collect_batches")
 
 
-def _require_list(items: Any, mode: Mode) -> None:
+def require_list(items: Any, mode: Mode) -> None:
     """Refuse an object whose iteration would leave data out, as a dict's gives only its keys."""
     kind = type(items)
     iterates = hasattr(kind, "__iter__") or hasattr(kind, "__getitem__")

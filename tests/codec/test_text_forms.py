@@ -1,12 +1,14 @@
 """Another class gets a value's JSON text in the places where it wants text, and in no others."""
 
+from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import attrs
 import msgspec
 import pytest
 from pydantic import (
@@ -18,6 +20,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     RootModel,
     Secret,
     SecretBytes,
@@ -44,6 +47,14 @@ def model(config=(), **types):
     return create_model("Model", __config__=ConfigDict(config), **fields)
 
 
+def unchanged(annotation):
+    return Annotated[annotation, BeforeValidator(lambda value: value)]
+
+
+class Named(NamedTuple):
+    data: str
+
+
 def read(cc, items, item_type=None):
     return list(cc.open(cc.put(items), item_type))
 
@@ -59,6 +70,9 @@ def through_json(items, cls):
     [
         (bytes, str, lambda data: data),
         (bytes, int | str, lambda data: data),
+        (bytes, unchanged(str), lambda data: data),
+        (tuple[bytes], Named, lambda data: (data,)),
+        (dict[str, bytes], OrderedDict[str, str], lambda data: {"key": data}),
         (bytes | None, str | None, lambda data: data or None),
         (list[bytes], list[str], lambda data: [data, b"x"]),
         (set[bytes], set[str], lambda data: {data, b"x"}),
@@ -214,9 +228,10 @@ def test_everything_inside_a_struct_is_base64(cc, options):
     ]
 
 
-def test_a_validator_that_needs_the_exact_bytes_gets_them(cc):
-    consumer = model(data=Annotated[str, BeforeValidator(bytes.hex)])
-    assert read(cc, [model(SETTINGS[0], data=bytes)(data=b"a")], consumer)[0].data == "61"
+def test_a_class_reads_its_own_bytes_beside_a_member_that_takes_text(cc):
+    for member in Literal[b"abcd"], unchanged(bytes), Annotated[bytes, PlainValidator(bytes)]:
+        cls = model(SETTINGS[0], data=member | str)
+        assert read(cc, [cls(data=b"abcd")], cls)[0].data == b"abcd"
 
 
 def test_an_item_that_fails_both_ways_is_set_aside_as_it_was_sent(cc):
@@ -269,7 +284,13 @@ Either, AsFloat, AsText = model(value=float | str), model(value=float), model(va
 @pytest.mark.parametrize("columns", [True, False], ids=["columns", "rows"])
 @pytest.mark.parametrize("value", [LONG, Decimal("1E+400"), Decimal("-9007199254740993"), LONG**9])
 @pytest.mark.parametrize(
-    "union", [Either | model(other=int), AsFloat | AsText, dict[str, float] | dict[str, str]]
+    "union",
+    [
+        Either | model(other=int),
+        AsFloat | AsText,
+        model(value=unchanged(float | str)),
+        dict[str, float] | dict[str, str],
+    ],
 )
 def test_no_union_rounds_a_decimal_that_json_gives_as_text(store, columns, value, union):
     part = model(value=Decimal)
@@ -308,3 +329,14 @@ def test_an_equal_decimal_in_another_place_changes_nothing(cc):
     items = [Total(amount=LONG, meta={"net": LONG}, secret=LONG)]
     assert read(cc, items, Total) == items
     assert read(cc, items, model(amount=float | Decimal, label=float | str))[0].amount == LONG
+
+
+def test_a_decimal_behind_a_validator_keeps_its_member_of_a_union(cc):
+    price = model(value=unchanged(Decimal))
+    cls = model(part=price | AsFloat | AsText)
+    assert read(cc, items := [cls(part=price(value=LONG))], cls) == items
+
+
+def test_a_union_inside_an_attrs_class_does_not_round(cc):
+    cls = attrs.make_class("Row", {"value": attrs.field(type=float | str)})
+    assert read(cc, [{"value": LONG}], cls) == [cls(str(LONG))]

@@ -14,7 +14,7 @@ from pydantic_core import PydanticSerializationError, SchemaSerializer, core_sch
 from ..records.kinds import field_names, is_foreign_record, is_model
 from ..settings import CodecSettings
 from ..values import user_code
-from ..values.conversions import apply, conversion, per_class
+from ..values.conversions import apply, conversion, is_named_tuple, per_class
 from ..values.unstorable import Unstorable, unknown
 from .loading import Loader, loader_for
 
@@ -158,7 +158,9 @@ class Dumper:
             valid = loader.from_python(item)
         except loader.error as error:
             valid = self._read_own_json(loader, item, error)
-        is_own = type(valid) is self._item_type or self._convert_for(type(valid))
+        # Only the item type's schema has the serializers of a named tuple's fields.
+        is_own_class = type(valid) is self._item_type and not is_named_tuple(type(valid))
+        is_own = is_own_class or self._convert_for(type(valid))
         if is_own or loader.serializer is None:
             return self._dump_own(valid)
         # As `TypeAdapter.dump_json` does, this leaves out what the item type does not declare.

@@ -28,7 +28,7 @@ def note_encodings(column: Column, declared: Validator | None = None, outer: str
         return
     from .text_forms import bytes_in  # Importing pydantic is slow, and plain items need none.
 
-    # Such items get no encodings, because the producer's own type must read what was proved.
+    # The producer's own type must read what was proved, so it must never be given text.
     exempt = _read_as_text(column, declared)
     if len(encodings) == 1 and not exempt:
         column.encodings = encodings.pop()

@@ -33,9 +33,7 @@ class Place:
         while waiting:
             schema = waiting.pop()
             is_wrapper = schema.form in (Form.UNION, Form.OPTIONAL, Form.OTHER) and schema.parts
-            # A validator of one value may expect either form, so what follows it says nothing.
-            is_opaque = schema.shows_input_to_user_code and not _holds_containers(schema)
-            if is_wrapper and not is_opaque and not schema.decodes_text:
+            if is_wrapper and not schema.decodes_text:
                 waiting += schema.parts
             elif schema not in found:
                 found.append(schema)
@@ -44,10 +42,10 @@ class Place:
     @cached_property
     def classes(self) -> set[Any]:
         """The classes that are asked for here. A schema that takes anything counts as `object`."""
-        return {object if taker.form == Form.ANY else taker.cls for taker in self.takers}
+        return {cls for taker in self.takers for cls in taker.scalar_classes}
 
     def changed(self, data: Any, change: Change) -> Any:
-        """A copy of `data` with `change(value, place)` for each bytes or Decimal, in order."""
+        """`data` with `change(value, place)` for each bytes or Decimal, in order."""
         kind = type(data)
         if kind is dict:
             keys, by_key, others = self._of_dict(data)
@@ -60,6 +58,8 @@ class Place:
                 for key, value in data.items()
             }
         if kind in _SEQUENCES:
+            if _VISITED.isdisjoint(map(type, data)):
+                return data
             places = self._of_sequence
             members = [
                 places[min(at, len(places) - 1)].changed(value, change)
@@ -97,6 +97,8 @@ class Place:
                 rows.append([None, *holder.parts, None] if kind.tag else [*holder.parts, None])
             elif holder.form in (Form.COLLECTION, Form.TUPLE) and holder.parts:
                 rows.append([*holder.parts])
+            elif holder.tuple_fields:
+                rows.append([*holder.tuple_fields.values(), None])
             elif holder.form == Form.ANY:
                 rows.append([holder])
         width = max(map(len, rows), default=1)
@@ -115,12 +117,13 @@ def _inside_dict(
 ) -> tuple[Place, dict[Any, Place], Place]:
     """The place of a dict's keys, the places of the values under known keys, and of the others."""
     anything = [holder for holder in holders if holder.form == Form.ANY]
-    mappings = [holder.parts for holder in holders if holder.form == Form.MAPPING]
+    mappings = [holder.key_and_value for holder in holders if holder.key_and_value]
     keys, values = ((*anything, *(parts[n] for parts in mappings)) for n in (0, 1))
     by_key: dict[Any, tuple[Schema, ...]] = {}
-    for field in (field for holder in holders for field in holder.fields):
-        for key in _keys_of(field):
-            by_key[key] = (*by_key.get(key, values), field.schema)
+    for holder in holders:
+        fields = [(key, field.schema) for field in holder.fields for key in _keys_of(field)]
+        for key, schema in (*fields, *holder.tuple_fields.items()):
+            by_key[key] = (*by_key.get(key, values), schema)
     places = {key: place_of(schemas, fields_of) for key, schemas in by_key.items()}
     return place_of(keys, fields_of), places, place_of(values, fields_of)
 
@@ -130,11 +133,6 @@ def _keys_of(field: Field) -> set[Any]:
     alias = [field.alias] if isinstance(field.alias, str) else field.alias
     paths = alias if isinstance(alias[0], list) else [alias]
     return {field.name, field.json_key, *(path[0] for path in paths if len(path) == 1)} - {None}
-
-
-def _holds_containers(schema: Schema) -> bool:
-    leaves = (Form.SCALAR, Form.UNION, Form.OPTIONAL, Form.OTHER)
-    return any(part.form not in leaves or part.built_class for part in schema.reachable())
 
 
 def _foreign_kind(schema: Schema) -> RecordKind | None:

@@ -84,13 +84,7 @@ class Validator:
 
     @cached_property
     def may_round(self) -> bool:
-        """False if no union has both a float and a str among or inside its members."""
-        schemas = self.schema.reachable()
-        floats, texts = (
-            {s for s in schemas if s.cls is cls or s.built_class} for cls in (float, str)
-        )
-        above_both = schemas_above(self.schema, floats) & schemas_above(self.schema, texts)
-        return any(schema.tries_every_member or schema.built_class for schema in above_both)
+        return _may_round(self.schema, set())
 
     @cached_property
     def _decodes_bytes(self) -> bool:
@@ -214,6 +208,19 @@ def _builder_or_none(cls: Any) -> Callable[[Any], Any] | None:
 def _fields_of(cls: type) -> Schema:
     kind = record_kind(cls)
     return validator_for(shape_of(kind) if kind else bytes).schema  # The other is `bytearray`.
+
+
+def _may_round(root: Schema, seen: set[Schema]) -> bool:
+    """False if no union has both a float and a str among or inside its members."""
+    seen.add(root)
+    schemas = root.reachable()
+    foreign = {schema for schema in schemas if schema.built_class}
+    floats, texts = ({s for s in schemas if s.cls is cls} | foreign for cls in (float, str))
+    above_both = schemas_above(root, floats) & schemas_above(root, texts)
+    inside = {_fields_of(schema.built_class) for schema in foreign} - seen
+    return any(schema.tries_every_member for schema in above_both) or any(
+        _may_round(schema, seen) for schema in inside
+    )
 
 
 def _bytearray(data: Any) -> bytearray:

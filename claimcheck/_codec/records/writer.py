@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from ..settings import CodecSettings
 from ..values.column_writer import ColumnWriter, Values
 from ..values.columns import Column
 from ..values.conversions import Conversion
 from .kinds import conversion, record_kind
+
+
+@dataclass(frozen=True)
+class JsonData:
+    """An item that is stored as this data, and marked so that a reader validates it as JSON."""
+
+    data: Any
 
 
 class RecordWriter(ColumnWriter):
@@ -20,6 +29,12 @@ class RecordWriter(ColumnWriter):
         return conversion(kind, self.in_record)
 
     def record_column(self, records: Values, depth: int) -> Column:
+        if type(records[0]) is JsonData:
+            column = self.column([record.data for record in records], depth, convert=False)
+            if self.settings.columns:  # Rows have no room for the mark.
+                column.json_positions, column.is_extended = set(range(len(records))), True
+            column.is_converted = True
+            return column
         # Importing pydantic is slow, and plain items need none.
         from .digest_forms import DigestForms
         from .forms import RecordForms

@@ -14,7 +14,8 @@ _CAN_FAIL_FAST = ("list", "tuple", "set", "frozenset", "deque", "dict")
 _FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
 # These keys of a node hold the user's data or settings, not other nodes.
 _NOT_NODES = ("default", "metadata", "expected", "members", "config", "custom_error_context")
-_CHANGES_DUMP = ("serialization_exclude", "serialization_exclude_if", "root_model")
+EXCLUSIONS = ("serialization_exclude", "serialization_exclude_if")
+_CHANGES_DUMP = (*EXCLUSIONS, "root_model")
 _BUILDS = "claimcheck_builds"
 
 

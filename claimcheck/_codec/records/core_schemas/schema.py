@@ -94,6 +94,7 @@ class Schema(Subtree):
     def __init__(self, node: Any, config: Node | None = None, outer: Schema | None = None) -> None:
         self._definitions: dict[str, Node] = outer._definitions if outer else {}
         self._known: dict[tuple[int, int], Schema] = outer._known if outer else {}
+        self._as_given = node
         self._node = node = self._resolved(node)
         self._config: Node = node.get("config") or config or {}
         self._field_list = field_list(node)
@@ -162,6 +163,31 @@ class Schema(Subtree):
                 )
             )
         return found
+
+    @cached_property
+    def key_and_value(self) -> list[Schema]:
+        """The two parts of a dict or a similar mapping, such as an `OrderedDict`; else empty."""
+        if self.form != Form.MAPPING and "keys_schema" not in self._node:
+            return []
+        return [self._part(self._node.get(key)) for key in ("keys_schema", "values_schema")]
+
+    @cached_property
+    def tuple_fields(self) -> dict[str, Schema]:
+        """The fields of a named tuple, which older releases of pydantic describe as a call."""
+        node = self._node
+        fields = node["fields"] if node["type"] == "named-tuple" else ()
+        if node["type"] == "call":
+            fields = node["arguments_schema"].get("arguments_schema", ())
+        return {field["name"]: self._part(field["schema"]) for field in fields}
+
+    @cached_property
+    def scalar_classes(self) -> set[Any]:
+        """The classes of the values that this node takes as they are. `object` means any class."""
+        node = self._node
+        if self.form == Form.ANY or (node["type"] == "function-plain" and is_users(node)):
+            return set() if self.built_class not in (None, bytearray) else {object}
+        values = [*self.literals, *node.get("members", ())]
+        return {type(getattr(value, "value", value)) for value in values} or {self.cls}
 
     @property
     def _field_nodes(self) -> dict[str, Node]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pydantic import EncodedBytes, EncodedStr
 
 from .nodes import (
+    EXCLUSIONS,
     Node,
     built_class,
     changes_dump,
@@ -25,6 +26,8 @@ class Subtree:
     """The base of `Schema`."""
 
     _node: Node
+    _as_given: Node
+    """The node before its reference was resolved. A reference can have a serializer."""
     _definitions: dict[str, Node]
 
     @cached_property
@@ -33,7 +36,7 @@ class Subtree:
 
     @cached_property
     def _serializers(self) -> list[Node]:
-        nodes = walk(self._node, self._definitions, skip=())
+        nodes = walk(self._as_given, self._definitions, skip=())
         return [node["serialization"] for node in nodes if node.get("serialization")]
 
     @cached_property
@@ -78,10 +81,16 @@ class Subtree:
         return any(map(is_users, self._serializers)) or any(map(changes_dump, self._nodes))
 
     @cached_property
+    def hides_values(self) -> bool:
+        """Whether some field is excluded, or has a serializer of the user's."""
+        excludes = (node.get(key) for node in self._nodes for key in EXCLUSIONS)
+        return any(map(is_users, self._serializers)) or any(excludes)
+
+    @cached_property
     def _bare_nodes(self) -> list[Node]:
         """The nodes that are outside every model and dataclass."""
         nodes = walk(
-            self._node, self._definitions, ("serialization", "definitions"), is_class_schema
+            self._as_given, self._definitions, ("serialization", "definitions"), is_class_schema
         )
         return [node for node in nodes if not is_class_schema(node)]
 

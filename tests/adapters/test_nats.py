@@ -147,7 +147,9 @@ def test_a_message_that_cannot_be_moved_out_of_the_way_stays(jetstream, cc, capl
     assert jetstream.backlog() == 2
 
 
-def test_the_servers_last_delivery_goes_to_on_error(jetstream, cc):
+def test_the_servers_last_delivery_goes_to_on_error(jetstream, cc, monkeypatch):
+    # NATS 2.9 miscounts a redelivery that falls on the end of a pull request, so none may end then.
+    monkeypatch.setattr(nats, "_WAIT_SECONDS", 4)
     jetstream.subscribe = lambda plain=jetstream.subscribe: plain(max_deliver=2)
     jetstream.producer(cc)(ITEMS)
     taken = []

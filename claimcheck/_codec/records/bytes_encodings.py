@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgpack
 
-from ..values.columns import BYTES, MIXED, ROWS, Column, each, json_positions, merged, owners
+from ..values.columns import (
+    BYTES,
+    MIXED,
+    ROWS,
+    Column,
+    each,
+    json_positions,
+    merged,
+    positions_above,
+)
 from ..values.conversions import SCALARS
 from .kinds import UTF8, RecordKind, is_model, record_kind
 
@@ -86,8 +95,7 @@ def _read_as_text(column: Column, declared: Validator | None = None) -> set[int]
 
     validator = declared or ((kind := _kind_of(column)) and _validator_of(kind))
     if not validator:
-        inner = ((n, _read_as_text(child)) for n, child in enumerate(column.children))
-        return {owner for n, found in inner if found for owner in _owners(column, n, found)}
+        return positions_above(column, _read_as_text)
     schema = validator.schema
     is_plain = validator.structs or not (schema.dumps_itself or schema.has_functions)
     is_own = column.kinds == {schema.built_class or schema.cls} or not declared
@@ -97,10 +105,6 @@ def _read_as_text(column: Column, declared: Validator | None = None) -> set[int]
     in_json = json_positions(column) if is_own or is_plain else range(column.count)
     items = enumerate(each(column))
     return {at for at, data in items if bytes_in(data, validator.place, at in in_json)}
-
-
-def _owners(column: Column, number: int, positions: set[int]) -> Iterable[int]:
-    return map(owners(column, number).__getitem__, positions)
 
 
 def _sources(column: Column) -> Iterable[Any]:

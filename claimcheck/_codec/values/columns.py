@@ -185,13 +185,19 @@ def owners(column: Column, number: int) -> Sequence[int]:
     return list(chain.from_iterable(map(repeat, range(column.count), column.data)))
 
 
-def json_positions(column: Column) -> set[int]:
-    """The positions of the values that are in JSON form, or hold a record that is."""
-    found = set(column.json_positions or ())
+def positions_above(column: Column, find: Callable[[Column], set[int]]) -> set[int]:
+    """The positions of the values that hold one of those which `find` gives for a child."""
+    found: set[int] = set()
     for number, child in enumerate(column.children):
-        if (child.children or child.json_positions) and (inner := json_positions(child)):
+        if inner := find(child):
             found.update(map(owners(column, number).__getitem__, inner))
     return found
+
+
+def json_positions(column: Column) -> set[int]:
+    """The positions of the values that are in JSON form, or hold a record that is."""
+    own = set(column.json_positions or ())
+    return own | positions_above(column, json_positions) if column.children else own
 
 
 def merged(choices: Sequence[int], parts: Sequence[Iterable[Any]]) -> Iterator[Any]:

@@ -139,7 +139,7 @@ class Schema(Subtree):
             case Form.TUPLE:
                 inner = node["items_schema"]
             case Form.MAPPING:
-                inner = [node.get("keys_schema"), node.get("values_schema")]
+                return self.key_and_value
             case _:
                 # A type with one schema for each mode, such as `Sequence`, is plainest in JSON's.
                 keys = [key for key in ("schema", "json_schema", "lax_schema") if key in node]

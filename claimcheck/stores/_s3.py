@@ -29,7 +29,8 @@ class S3Store(BucketStore):
     `client` is your own S3 client, which `close()` leaves open; without one, boto3's usual
     configuration applies, and is read again whenever the store rejects the credentials.
     `put_options` are PutObject's, such as `StorageClass` or `SSEKMSKeyId`,
-    and go on every object written. Raises `ValueError` for a bad name or option.
+    and go on every object written. Raises `ValueError` for a bad name or option. While gevent or
+    eventlet is loaded but has not patched, a bad option shows only at the first request.
     """
 
     def __init__(

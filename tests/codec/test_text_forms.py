@@ -30,6 +30,7 @@ from pydantic import (
 from pydantic.dataclasses import dataclass as pydantic_dataclass
 
 from claimcheck import ClaimCheck, InvalidItem, Payload
+from claimcheck._codec.records.places import Place
 
 PARIS = datetime(2027, 1, 3, tzinfo=ZoneInfo("Europe/Paris"))
 LONG = Decimal("0.1234567890123456789")
@@ -115,6 +116,23 @@ def test_the_other_values_of_the_item_stay_exact(cc):
     consumer = model(name=str, body=bytes, at=datetime)
     [item] = read(cc, [producer(name=b"a", body=b"b", at=PARIS)], consumer)
     assert (item.name, item.body, item.at.tzinfo) == ("YQ==", b"b", PARIS.tzinfo)
+
+
+@pytest.mark.parametrize("text_in", [None, "own", "optional", "parts"])
+def test_items_are_searched_only_if_some_bytes_go_to_another_type(cc, monkeypatch, text_in):
+    def cls(text_in):
+        own, optional, part = (str if n == text_in else bytes for n in ("own", "optional", "parts"))
+        parts = list[model(SETTINGS[1], data=part)]
+        return model(
+            SETTINGS[1], name=unchanged(str), own=own, optional=optional | None, parts=parts
+        )
+
+    searches, changed = [], Place.changed
+    monkeypatch.setattr(Place, "changed", lambda *given: searches.append(1) or changed(*given))
+    producer, consumer = cls(None), cls(text_in)
+    items = [producer(name="a", own=b, optional=b or None, parts=[{"data": b}]) for b in BYTES] * 50
+    assert read(cc, items, consumer) == through_json(items, consumer)
+    assert bool(searches) == bool(text_in)
 
 
 @pytest.mark.parametrize("declared", [False, True])

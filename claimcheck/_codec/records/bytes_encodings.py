@@ -99,7 +99,7 @@ def _read_as_text(column: Column, declared: Validator | None = None) -> set[int]
     schema = validator.schema
     is_plain = validator.structs or not (schema.dumps_itself or schema.has_functions)
     is_own = column.kinds == {schema.built_class or schema.cls} or not declared
-    if is_plain and is_own:
+    if (is_plain and is_own) or validator.place.takes_all_bytes(column):
         return set()
     # Data that is stored as it was given may have passed only in JSON mode.
     in_json = json_positions(column) if is_own or is_plain else range(column.count)

@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ..values.columns import BYTES, LIST, MIXED, RECORD, ROWS, Column
 from .core_schemas import Field, Form, Schema
 from .kinds import RecordKind, record_kind
 from .own_json import may_take
@@ -69,6 +70,24 @@ class Place:
             ]
             return deque(members, data.maxlen) if kind is deque else kind(members)
         return change(data, self) if kind in _VISITED else data
+
+    def takes_all_bytes(self, column: Column) -> bool:
+        """True if the columns show that all bytes go where bytes are asked for.
+
+        This saves going through each item, which would take longer than validating it.
+        """
+        if column.tag == BYTES:
+            return bytes in self.classes
+        if column.tag == MIXED:
+            places = [self] * len(column.children)
+        elif column.tag == LIST and len(self._of_sequence) == 1:
+            places = self._of_sequence
+        elif column.tag == RECORD and len(self.takers) == 1:
+            _, by_key, others = self._of_any_dict
+            places = [by_key.get(key, others) for key in column.data]
+        else:
+            return not any(inner.tag in (BYTES, ROWS) for inner in column.tree())
+        return all(map(Place.takes_all_bytes, places, column.children))
 
     @cached_property
     def _holders(self) -> tuple[Schema, ...]:

@@ -36,7 +36,10 @@ WithTexts = Callable[[bool, int, Any], Any]
 
 def text_forms(run: StoredRun, root: Place, may_round: bool) -> WithTexts | None:
     """None if no item of the run has such a value, which is usual."""
-    noted = run.column.encodings if run.column else None
+    column = run.column
+    noted = column.encodings if column else None
+    if column and noted and root.takes_all_bytes(column):
+        noted = None
     has_long_decimals = may_round and _may_have_long_decimals(run)
     if noted is None and not has_long_decimals:
         return None

@@ -11,6 +11,7 @@ from claimcheck import ClaimCheck
 from claimcheck.mapping import MapFailed
 
 ITEMS = list(range(12))
+ARMED = []
 
 
 class Interrupt(Exception):
@@ -18,7 +19,10 @@ class Interrupt(Exception):
 
 
 def interrupt(*_):
-    raise random.choice([Interrupt, KeyboardInterrupt])
+    # A signal that another thread has received may be handled after its timer was cancelled.
+    if ARMED:
+        ARMED.clear()
+        raise random.choice([Interrupt, KeyboardInterrupt])
 
 
 def main(wanted):
@@ -42,10 +46,12 @@ def main(wanted):
         faulthandler.dump_traceback_later(15, exit=True)
         number = random.randrange(len(calls))
         try:
+            ARMED.append(True)
             signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, spans[number]))
             try:
                 calls[number]()
             finally:
+                ARMED.clear()
                 signal.setitimer(signal.ITIMER_REAL, 0)
             spans[number] *= 0.9  # so that the moments cover the whole call, on any machine
         except (Interrupt, KeyboardInterrupt, MapFailed):

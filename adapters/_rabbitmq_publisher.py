@@ -36,7 +36,7 @@ class RabbitPublisher(Publisher):
         # A returned message names no delivery tag, so only one may be unconfirmed at a time.
         self._turn = threading.Lock()
         self._channel: Any = None
-        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._replies: queue.Queue[Any] = queue.Queue()
 
     def overhead(self, options: Mapping[str, Any]) -> int:
         require_known(options, "routing_key", "properties")
@@ -70,7 +70,7 @@ class RabbitPublisher(Publisher):
                 raise
 
     def _open(self) -> None:
-        replies = self._replies = queue.SimpleQueue()
+        replies = self._replies = queue.Queue()
         channel = self._connection.channel()
         channel.add_on_return_callback(lambda _channel, method, *_: replies.put(method))
         channel.confirm_delivery(lambda frame: replies.put(frame.method))

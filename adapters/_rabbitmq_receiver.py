@@ -62,7 +62,8 @@ class RabbitReceiver(Receiver):
         self._consumer_tag: str | None = None
         self._needs_credit = True
         self._is_no_stream = False
-        self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # Before Python 3.13, a timed `get` of a `SimpleQueue` may wait for ever.
+        self._arrived: queue.Queue[Any] = queue.Queue()
         """What pika's thread has received. None means that the server cancelled the consumer."""
         self._ready: list[Incoming] = []
         self._suspects: deque[Incoming] = deque()

@@ -18,6 +18,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from .._runtime.task import Mailbox
 from .calls import finish
 from .logs import log
 
@@ -134,7 +135,7 @@ class ThreadWorkers(ConcurrentWorkers):
         self._suspended: set[Job] = set()
         # Outcomes do not travel in the queue, since an interrupt could lose one on its way out.
         self._outcomes: dict[Job, tuple[Any, BaseException | None]] = {}
-        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wake_ups: Mailbox[None] = Mailbox()
 
     @property
     def jobs(self) -> int:
@@ -147,8 +148,7 @@ class ThreadWorkers(ConcurrentWorkers):
         self._resume(job, None, None)
 
     async def wait(self) -> None:
-        with suppress(queue.Empty):
-            self._wake_ups.get(timeout=_SIGNAL_SECONDS)
+        self._wake_ups.wait(_SIGNAL_SECONDS)
         for job in list(self._outcomes):
             self._suspended.discard(job)
             self._resume(job, *self._outcomes.pop(job))

@@ -24,6 +24,7 @@ import math
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -50,40 +51,63 @@ def launch(target: Callable[[], None], name: str) -> None:
 
 
 class Mailbox(Generic[T]):
-    """A queue between threads, whose `put` never blocks and cannot be interrupted halfway.
+    """A queue between threads, whose `put` never blocks and is safe to interrupt.
 
-    gevent and eventlet replace `queue.SimpleQueue`, perhaps after we were imported. The class is
-    therefore looked up for each mailbox: a wait on the original would block all greenlets.
+    `queue.SimpleQueue` will not do. Before Python 3.13, its `get` waits for ever if the timeout
+    runs out at a bad moment, such as during a signal handler.
+
+    gevent and eventlet replace `threading.Lock`, perhaps after we were imported. It is therefore
+    looked up for each mailbox: a wait on the original would block all greenlets.
     """
 
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[T] = queue.SimpleQueue()
-        self.put = self._queue.put
-        self.size = self._queue.qsize
+        self._messages: deque[T] = deque()
+        self._lock_kind = threading.Lock
+        self._bell = threading.Lock()
+        """Takers wait to acquire it, so a release wakes one of them."""
+        self._bell.acquire()
 
     def is_current(self) -> bool:
         """False if the process has been monkey patched since this mailbox was made."""
-        return type(self._queue) is queue.SimpleQueue
+        return self._lock_kind is threading.Lock
+
+    def size(self) -> int:
+        return len(self._messages)
+
+    def put(self, message: T) -> None:
+        self._messages.append(message)
+        self._ring()
 
     def take(self, seconds: float = math.inf) -> T:
         """The next message, or `queue.Empty` after `seconds`.
 
         It wakes often, because a signal that another thread receives does not end our wait, and
-        its handler could not run.
+        its handler could not run. That also makes up for a `put` that was interrupted halfway.
         """
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            with suppress(queue.Empty):
-                return self._queue.get(timeout=min(left, _SIGNAL_SECONDS))
-        return self._queue.get_nowait()
+        while True:
+            if self._messages:
+                with suppress(IndexError):  # Another taker came first.
+                    message = self._messages.popleft()
+                    self._ring()
+                    return message
+            if (left := end - time.monotonic()) <= 0:
+                raise queue.Empty
+            self._bell.acquire(timeout=min(left, _SIGNAL_SECONDS))
 
     def wait(self, seconds: float) -> bool:
         """Take a message and discard it. Returns whether one came within `seconds`."""
         try:
-            self._queue.get(timeout=seconds)
+            self.take(seconds)
         except queue.Empty:
             return False
         return True
+
+    def _ring(self) -> None:
+        """Wake one taker if there is a message. That one does the same for the next."""
+        if self._messages and self._bell.locked():
+            with suppress(RuntimeError):  # Another thread has just rung.
+                self._bell.release()
 
 
 def join(threads: Iterable[threading.Thread], seconds: float | None = None) -> None:
@@ -151,8 +175,7 @@ class Task(Generic[T]):
         if not self.done():
             woken: Mailbox[None] = Mailbox()
             self.when_done(woken.put)
-            with suppress(queue.Empty):
-                woken.take(math.inf if seconds is None else seconds)
+            woken.wait(math.inf if seconds is None else seconds)
         return self.done()
 
     def exception(self, seconds: float | None = None) -> BaseException | None:

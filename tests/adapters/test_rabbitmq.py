@@ -2,6 +2,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pika
 import pytest
@@ -10,6 +11,7 @@ from claimcheck import ClaimCheck
 from claimcheck.adapters import NotSent, _rabbitmq_receiver, current_delivery, rabbitmq
 from tests.adapters.brokers import LIMIT, running
 from tests.support.servers import wait_until
+from tests.support.signals import slow_signal
 from tests.support.stores import keys_in
 
 ITEMS = list(range(35))
@@ -19,6 +21,14 @@ def redeclare(rabbit, **arguments):
     rabbit.channel.queue_delete(rabbit.name)
     arguments = {f"x-{name}".replace("_", "-"): value for name, value in arguments.items()}
     rabbit.channel.queue_declare(rabbit.name, durable=True, arguments=arguments)
+
+
+def test_a_slow_signal_handler_stops_an_idle_consumer(rabbit, cc):
+    consumer, send = rabbit.consumer(cc), rabbit.producer(cc)
+    send(ITEMS)
+    with ExitStack() as stack:
+        soon = slow_signal(rescue=lambda: send(ITEMS), then=consumer.stop)
+        consumer.run(lambda _: stack.enter_context(soon))
 
 
 def test_a_send_that_no_queue_took_is_an_error_and_the_next_one_works(rabbit, cc):

@@ -35,7 +35,7 @@ def from_valid(items: Any, item_type: Any, format: str, is_checked: bool = True)
 def from_raw(items: Any, item_type: Any, format: str, mode: Mode) -> tuple[Any, Any]:
     """As `from_valid`, for an async source, whose items have not been validated.
 
-    If `put` validated them, it might store them as they were given, with what their type hides.
+    If their type may hide a value, they are validated here, and so fare as a list's items do.
     """
     if item_type is None or format == "json" or not isinstance(items, AsyncIterable):
         return items, item_type
@@ -52,6 +52,7 @@ def from_raw(items: Any, item_type: Any, format: str, mode: Mode) -> tuple[Any, 
 def _dump_for(item_type: Any, format: str, is_checked: bool) -> tuple[Prepare, Any] | None:
     from .._codec.records.dumps import dumper
     from .._codec.records.schemas import validator_for
+    from .._codec.records.validate_on_put import DumpsOf
 
     validator = validator_for(item_type)
     schema = validator.schema
@@ -64,7 +65,7 @@ def _dump_for(item_type: Any, format: str, is_checked: bool) -> tuple[Prepare, A
         return None
     if schema.has_json_serializer:
         return lambda item: JsonData(dump(item, mode="json")), None
-    return dump, item_type
+    return dump, DumpsOf(item_type)
 
 
 def _prepared(items: Any, prepare: Prepare, validates_as: Any = None) -> _Prepared:

@@ -345,9 +345,10 @@ def test_an_item_is_stored_as_validated_whatever_becomes_of_its_neighbours(cc):
         url: HttpUrl
         cents: Annotated[int, AfterValidator(lambda amount: amount * 100)]
 
-    rows = [{"url": "https://example.com/", "cents": cents, "internal": 1} for cents in (0, 1, 0)]
+    rows = [{"url": "https://example.com/", "cents": n, "internal": 1} for n in ("0", "1", "0")]
     ticket = cc.put(rows, item_type=Link)
-    assert ["internal" in row for row in cc.open(ticket)] == [False, True, False]
+    assert [list(row) for row in cc.open(ticket)] == [["url", "cents"]] * 3
+    assert [row["cents"] for row in cc.open(ticket)] == [0, "1", 0]
     assert [link.cents for link in cc.open(ticket, Link)] == [0, 100, 0]
 
 

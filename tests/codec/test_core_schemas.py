@@ -70,7 +70,7 @@ def test_fields():
         ("secret", None, "secret", NO_DEFAULT, False),
     ]
     assert (schema.computed_keys, schema.parts[0].literals) == (["sum"], ["a"])
-    assert schema.has_json_keys and schema.has_aliases and not schema.ignores_extras
+    assert schema.has_json_keys and schema.has_aliases and schema.extras != "ignore"
 
 
 def test_constraints_in_a_field_or_in_the_config():

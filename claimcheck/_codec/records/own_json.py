@@ -74,7 +74,7 @@ class _Repairs:
             if field.json_key not in (None, field.name, field.alias)
             and [field.json_key] not in (field.alias, *field.alias)
         }
-        self.computed = [] if schema.ignores_extras else schema.computed_keys
+        self.computed = [] if schema.extras == "ignore" else schema.computed_keys
         self.defaults = [
             (self.key_of(field), *odd)
             for field in fields

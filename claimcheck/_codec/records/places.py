@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from itertools import chain, repeat
 from typing import Any
 
 from ..values.columns import BYTES, LIST, MIXED, RECORD, ROWS, Column
@@ -28,17 +29,42 @@ class Place:
         self._schemas, self._fields_of = schemas, fields_of
 
     @cached_property
-    def takers(self) -> list[Schema]:
-        """The schemas without the unions and validators around them."""
+    def _with_wrappers(self) -> list[Schema]:
         found, waiting = [], list(self._schemas)
         while waiting:
-            schema = waiting.pop()
-            is_wrapper = schema.form in (Form.UNION, Form.OPTIONAL, Form.OTHER) and schema.parts
-            if is_wrapper and not schema.decodes_text:
-                waiting += schema.parts
-            elif schema not in found:
+            if (schema := waiting.pop()) not in found:
                 found.append(schema)
+                waiting += schema.parts if _is_wrapper(schema) else ()
         return found
+
+    @cached_property
+    def takers(self) -> list[Schema]:
+        """The schemas without the unions and validators around them."""
+        return [schema for schema in self._with_wrappers if not _is_wrapper(schema)]
+
+    @cached_property
+    def is_serialized(self) -> bool:
+        return any(schema.is_serialized for schema in self._with_wrappers)
+
+    @cached_property
+    def hides_values(self) -> bool:
+        return any(schema.hides_values for schema in self._schemas)
+
+    @cached_property
+    def has_records(self) -> bool:
+        """Whether some record stands here or further in."""
+        schemas = (inner for schema in self._schemas for inner in schema.reachable())
+        return any(schema.form == Form.RECORD or schema.built_class for schema in schemas)
+
+    @cached_property
+    def allows_extras(self) -> bool:
+        return any(holder.fields and holder.extras == "allow" for holder in self._holders)
+
+    @cached_property
+    def field_names(self) -> dict[Any, str]:
+        """The name of the field that each key stands for."""
+        fields = [field for holder in self._holders for field in holder.fields]
+        return {key: field.name for field in fields for key in _keys_of(field)}
 
     @cached_property
     def classes(self) -> set[Any]:
@@ -49,7 +75,7 @@ class Place:
         """`data` with `change(value, place)` for each bytes or Decimal, in order."""
         kind = type(data)
         if kind is dict:
-            keys, by_key, others = self._of_dict(data)
+            keys, by_key, others = self.of_dict(data)
             return {
                 key if type(key) is str else keys.changed(key, change): (
                     by_key.get(key, others).changed(value, change)
@@ -61,12 +87,9 @@ class Place:
         if kind in _SEQUENCES:
             if _VISITED.isdisjoint(map(type, data)):
                 return data
-            places = self._of_sequence
             members = [
-                places[min(at, len(places) - 1)].changed(value, change)
-                if type(value) in _VISITED
-                else value
-                for at, value in enumerate(data)
+                place.changed(value, change) if type(value) in _VISITED else value
+                for place, value in zip(self.of_members(), data, strict=False)
             ]
             return deque(members, data.maxlen) if kind is deque else kind(members)
         return change(data, self) if kind in _VISITED else data
@@ -97,7 +120,8 @@ class Place:
     def _of_any_dict(self) -> tuple[Place, dict[Any, Place], Place]:
         return _inside_dict(self._holders, self._fields_of)
 
-    def _of_dict(self, data: dict[Any, Any]) -> tuple[Place, dict[Any, Place], Place]:
+    def of_dict(self, data: dict[Any, Any]) -> tuple[Place, dict[Any, Place], Place]:
+        """See `_inside_dict`."""
         if len(self.takers) == 1:
             return self._of_any_dict
         holders = (
@@ -106,6 +130,10 @@ class Place:
             if _has_tag_of(_foreign_kind(taker), data) and may_take(holder, data)
         )
         return _inside_dict(tuple(holders), self._fields_of)
+
+    def of_members(self) -> Iterator[Place]:
+        """The place of each member of a sequence, without end."""
+        return chain(self._of_sequence, repeat(self._of_sequence[-1]))
 
     @cached_property
     def _of_sequence(self) -> list[Place]:
@@ -145,6 +173,11 @@ def _inside_dict(
             by_key[key] = (*by_key.get(key, values), schema)
     places = {key: place_of(schemas, fields_of) for key, schemas in by_key.items()}
     return place_of(keys, fields_of), places, place_of(values, fields_of)
+
+
+def _is_wrapper(schema: Schema) -> bool:
+    passes_on = schema.form in (Form.UNION, Form.OPTIONAL, Form.OTHER) and bool(schema.parts)
+    return passes_on and not schema.decodes_text
 
 
 def _keys_of(field: Field) -> set[Any]:

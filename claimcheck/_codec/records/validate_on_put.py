@@ -6,7 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
-from operator import attrgetter
+from functools import cached_property, partial
+from operator import attrgetter, is_
 from typing import Any, NamedTuple, SupportsFloat
 
 from pydantic import ValidationError
@@ -21,7 +22,8 @@ from ..values.unstorable import UnknownType, Unstorable, unknown
 from .alignment import Alignment, member_of
 from .bytes_encodings import note_encodings
 from .comparison import Comparison, unequal
-from .faults import why_invalid
+from .declared_input import DeclaredInput
+from .faults import describe, why_invalid
 from .item_config import ConfiguredType
 from .kinds import UTF8, conversion, field_names, origin_of
 from .schemas import validator_for
@@ -41,15 +43,22 @@ class Validated(NamedTuple):
     valid: Any
 
 
+class DumpsOf(NamedTuple):
+    """An item type whose serializers have been applied to the items, and must not be again."""
+
+    item_type: Any
+
+
 class ProducerValidator:
     """Validates the items of `put(..., item_type=...)`, and chooses what to store for each.
 
-    That is the validated value, unless validating it again would change it. Then the item is
-    stored as it was given, so that the reader's validation is the only one that takes effect.
+    That is the validated value, unless validating it again would change it. Then the input of
+    its fields is stored, so that the reader's validation is the only one that takes effect.
     """
 
     def __init__(self, item_type: Any, settings: CodecSettings) -> None:
-        self._item_type = item_type
+        self._are_dumps = isinstance(item_type, DumpsOf)
+        self._item_type = item_type = item_type.item_type if self._are_dumps else item_type
         self._settings = settings
         self._validator = validator_for(item_type)
         self._snapshots = Snapshots(settings)
@@ -58,6 +67,10 @@ class ProducerValidator:
         self._classes = tuple(map(origin_of, records))
         # Writing records of the item type itself proves that they come back.
         self._own = {item_type} if item_type in self._classes else set()
+
+    @cached_property
+    def _input(self) -> DeclaredInput:
+        return DeclaredInput(self._validator, self._settings)
 
     def note_encodings(self, stored: Column) -> None:
         is_configured = isinstance(self._item_type, ConfiguredType)
@@ -111,25 +124,58 @@ class ProducerValidator:
         self._require_same_classes(given, valid)
         with suppress(Unstorable):
             return given, self._stored(valid, new_writer(), given)
-        # Some validator changes or rejects its own output. The given data will do instead, but
-        # only if it validates to the same value each time.
+        # Some validator may change or reject its own output. The input will do instead, but only
+        # if it validates to the same value each time.
         if self._comparison.differences(valid, self._read(given)):
             raise Unstorable(_CHANGES)
-        returns = self._which_return(valid, new_writer())
+        returns = self._which_return(valid, new_writer)
         if all(returns) and len(items) > 1:
             raise Unstorable(_CHANGES)  # The encoder halves the run to find the item.
         if len(set(returns)) < 2:
-            return given, given
-        writer = new_writer()
-        as_given = writer.column(split(items, returns, 2)[0])
-        as_valid = self._stored(split(valid, returns, 2)[1], writer)
-        return given, Column(MIXED, len(items), returns, [as_given, as_valid])
+            return given, self._stored_input(items, valid, new_writer, given)
+        changing, returning = split(valid, returns, 2)
+        as_input = self._stored_input(split(items, returns, 2)[0], changing, new_writer)
+        as_valid = self._stored(returning, new_writer())
+        return given, Column(MIXED, len(items), returns, [as_input, as_valid])
 
-    def _which_return(self, valid: Sequence[Any], writer: ColumnWriter) -> list[int]:
+    def _stored_input(
+        self,
+        items: Sequence[Any],
+        valid: Sequence[Any],
+        new_writer: Callable[[], ColumnWriter],
+        given: Column | None = None,
+    ) -> Column:
+        """The items without what their type would drop or hide. `given` is their whole column."""
+
+        def comes_back(value: Any, data: Any) -> bool:
+            return not self._lost([value], new_writer().column([data]))
+
+        for may_learn in (True, False):
+            cut = items if self._are_dumps else list(map(self._input.of, items, valid))
+            if all(map(is_, cut, items)):
+                return given or new_writer().column(items)
+            column = new_writer().column(cut)
+            if not (lost := self._lost(valid, column)):
+                return column
+            if self._validator.schema.hides_values:
+                raise _would_hide(lost)
+            if may_learn:
+                # One item usually shows all the keys that are needed, so the others go together.
+                at = min(lost)
+                self._input.learn_keys(items[at], valid[at], partial(comes_back, valid[at]))
+        raise Unstorable(_CHANGES)  # The encoder halves the run, and each half may learn more.
+
+    def _which_return(
+        self, valid: Sequence[Any], new_writer: Callable[[], ColumnWriter]
+    ) -> list[int]:
         """1 for each value that validation leaves as it is, else 0. Empty if that is unknown."""
-        with suppress(Unstorable), writer.inside_record(dump=False):
+        with suppress(Unstorable), (writer := new_writer()).inside_record(dump=False):
             changed = self._changed(valid, writer.column(valid))
             return [int(at not in changed) for at in range(len(valid))]
+        # The writer refuses a whole run for one dump that fails, and does not say which.
+        with suppress(Unstorable), (writer := new_writer()).inside_record(dump=True):
+            lost = self._lost(valid, writer.column(list(map(self._input.dump, valid))))
+            return [int(at not in lost) for at in range(len(valid))]
         return []
 
     def _stored(
@@ -137,6 +183,13 @@ class ProducerValidator:
     ) -> Column:
         if set(map(type, valid)) == self._own:
             return writer.column(valid)
+        schema = self._validator.schema
+        if schema.serializes_bare_values and schema.hides_values and not self._are_dumps:
+            # The writer applies the serializers of records, but knows nothing of these.
+            with writer.inside_record(dump=False):
+                dumped = writer.column(list(map(self._input.of, valid, valid)))
+            if lost := self._lost(valid, dumped):
+                raise _would_hide(lost)
         with writer.inside_record(dump=False):
             column = writer.column(valid)
         if given and pack_columns(given, sys.maxsize) == pack_columns(column, sys.maxsize):
@@ -164,6 +217,17 @@ class ProducerValidator:
         """The positions of the values that a reader would not get back from their column."""
         again, failures = self._try_reading(column)
         return {*failures, *self._comparison.differences(valid, again)}
+
+    def _lost(self, valid: Sequence[Any], column: Column) -> dict[int, str]:
+        """As `_changed`, with a hint at each place. What a serializer wrote need only be equal."""
+        again, failures = self._try_reading(column)
+        paths = self._comparison.differences(valid, again)
+        if paths and self._validator.schema.hides_values:
+            paths = {at: paths[at] for at in unequal(valid, again) if at in paths}
+        return {at: path.lstrip(".") for at, path in paths.items()} | {
+            at: describe(error, self._item_type) if isinstance(error, ValidationError) else ""
+            for at, error in failures.items()
+        }
 
     def _require_same_classes(self, given: Column, valid: list[Any]) -> None:
         """A record of a class that the item type names must not turn into another, or change."""
@@ -195,6 +259,14 @@ def _require_same_numbers(stored: Column, given: Sequence[Any]) -> None:
                 if plain != kept and kept == kept:
                     cause = unknown(type(value))
                     raise Unstorable(f"holds a value that `item_type` would change: it {cause}")
+
+
+def _would_hide(lost: dict[int, str]) -> Unstorable:
+    place = f" ({hint})" if (hint := lost[min(lost)]) else ""
+    return Unstorable(
+        f"has a value{place} that a serializer or an excluded field of `item_type` would lose; use"
+        ' format="json" to store what that type writes, or leave out `item_type` to store the input'
+    )
 
 
 def _attribute_of(holder: Any, key: Any) -> Any:

@@ -3,12 +3,14 @@
 import dataclasses
 import random
 import sqlite3
-from collections import namedtuple
+from collections import deque, namedtuple
 from collections.abc import Sequence
 from contextlib import closing
+from datetime import date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import attrs
 import pytest
@@ -19,6 +21,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    SecretStr,
     TypeAdapter,
     create_model,
     field_serializer,
@@ -76,6 +79,26 @@ class BareExcluded(TypedDict):
     card: Annotated[str, Field(exclude=True)]
 
 
+class Pair(NamedTuple):
+    number: int
+    card: Masked
+
+
+class Account(BaseModel):
+    password: str = Field("", exclude=True)
+
+
+class Address(BaseModel):
+    host: str
+    password: Masked = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def split(cls, data):
+        password, _, host = data["host"].rpartition("@")
+        return {"host": host, "password": password} if password else data
+
+
 def model(**fields):
     return create_model("Item", **{name: (kind, ...) for name, kind in fields.items()})
 
@@ -99,6 +122,17 @@ HIDING = {
     "a bare value": (Masked, SECRET),
     "a set": (set[MaskedInJson], [SECRET]),
     "a dict's keys": (dict[Masked, int], {SECRET: 1}),
+    "a named tuple": (Pair, Pair(1, SECRET)),
+    "a deque": (model(cards=deque[Card]), {"cards": deque([{"card": SECRET}])}),
+    "a part of another field's input": (Address, {"host": f"{SECRET}@db"}),
+    "a model that a validator builds": (
+        model(account=Annotated[Any, AfterValidator(lambda data: Account.model_validate(data))]),
+        {"account": {"password": SECRET}},
+    ),
+    "a list that a validator turns round": (
+        Annotated[list[Account], AfterValidator(lambda accounts: accounts[::-1])],
+        [{"password": SECRET}, {}],
+    ),
     "a model in a list": (list[Card], [{"card": SECRET}]),
 }
 
@@ -130,10 +164,42 @@ def test_an_object_that_is_read_by_its_attributes_is_refused_too(cc):
         cc.put([SimpleNamespace(card=SECRET)], item_type=Row)
 
 
-def test_a_serializer_that_loses_nothing_may_stand_beside_a_parser(cc):
-    item_type = model(tags=Tags, price=Price)
-    row = {"tags": "a,b", "price": "19.99", "card": SECRET}
-    assert stored(cc, [row], item_type) == ([item_type(**row)], [{"tags": "a,b", "price": 19.99}])
+Day = Annotated[
+    date,
+    BeforeValidator(lambda text: datetime.strptime(text, "%d/%m/%Y").date()),
+    PlainSerializer(date.isoformat),
+]
+SHOWING = {
+    "a parser and a serializer on one field": (Day, "01/02/2027"),
+    "a serializer that a validator undoes": (
+        Annotated[Day, PlainSerializer(lambda day: day.strftime("%d/%m/%Y"))],
+        "01/02/2027",
+    ),
+    "a number written as text": (Annotated[Cents, PlainSerializer(str)], 1),
+    "bytes that have no JSON": (bytes, b"\xff"),
+    "a secret": (SecretStr, "stored as it is"),
+    "an excluded field that is not set": (Account, {}),
+    "a zone that JSON has no name for": (
+        datetime,
+        datetime(2027, 1, 4, tzinfo=ZoneInfo("Asia/Tokyo")),
+    ),
+    "an alias path": (
+        model(n=Annotated[Cents, Field(validation_alias=AliasPath("o", 0))]),
+        {"o": [1]},
+    ),
+    "a sorted list": (
+        Annotated[list[Price], AfterValidator(sorted)],
+        [Decimal("2.50"), Decimal("1.50")],
+    ),
+}
+
+
+@pytest.mark.parametrize(("kind", "value"), SHOWING.values(), ids=SHOWING)
+def test_a_type_that_hides_nothing_comes_back_exactly(cc, kind, value):
+    item_type = model(tags=Tags, price=Price, value=kind)
+    row = {"tags": "a,b", "price": "1.50", "value": value}
+    [typed], plain = stored(cc, [row | {"card": SECRET}], item_type)
+    assert (typed, repr(typed), plain) == (item_type(**row), repr(item_type(**row)), [row])
 
 
 def test_a_parser_beside_a_serializer_does_not_make_the_writer_halve_each_run(cc):
@@ -217,18 +283,37 @@ def test_the_key_of_an_alias_path_is_kept(cc):
     assert (typed.cents, plain) == (200, [{"price": [2]}])
 
 
+def test_a_needed_key_is_kept_only_where_it_is_needed(cc):
+    item_type = model(buyer=Flattening, line=Line)
+    row = {"buyer": {"person": "a"}, "line": {"cents": 1, "person": SECRET}}
+    assert stored(cc, [row], item_type)[1] == [{"buyer": {"person": "a"}, "line": {"cents": 1}}]
+
+
+def test_a_validator_may_need_a_new_key_in_each_item(cc):
+    class Collecting(BaseModel):
+        others: dict[str, Any]
+
+        @model_validator(mode="before")
+        @classmethod
+        def collect(cls, data):
+            return {"others": data}
+
+    rows = [{f"k{number}": number} for number in range(2500)]
+    assert [item.others for item in stored(cc, rows, Collecting)[0]] == rows
+
+
 def test_the_search_for_those_keys_has_a_limit(cc):
-    row = {"person": "a"} | {f"k{number}": 0 for number in range(2000)}
+    row = {"person": "a"} | {f"k{number}": 0 for number in range(1000)}
     with pytest.raises(InvalidItem, match="too many keys"):
         cc.put([row], item_type=Flattening)
 
 
 def test_a_model_inside_the_input_keeps_its_unset_fields(cc):
-    class Address(BaseModel):
+    class Town(BaseModel):
         city: str = ""
 
-    row = {"cents": 2, "address": Address(), "card": SECRET}
-    [typed], plain = stored(cc, [row], model(cents=Cents, address=Address))
+    row = {"cents": 2, "address": Town(), "card": SECRET}
+    [typed], plain = stored(cc, [row], model(cents=Cents, address=Town))
     assert typed.address.model_fields_set == set() and SECRET not in repr(plain)
 
 

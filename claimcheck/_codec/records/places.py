@@ -29,42 +29,37 @@ class Place:
         self._schemas, self._fields_of = schemas, fields_of
 
     @cached_property
-    def _with_wrappers(self) -> list[Schema]:
+    def takers(self) -> list[Schema]:
+        """The schemas without the unions and validators around them."""
         found, waiting = [], list(self._schemas)
         while waiting:
-            if (schema := waiting.pop()) not in found:
+            schema = waiting.pop()
+            is_wrapper = schema.form in (Form.UNION, Form.OPTIONAL, Form.OTHER) and schema.parts
+            if is_wrapper and not schema.decodes_text:
+                waiting += schema.parts
+            elif schema not in found:
                 found.append(schema)
-                waiting += schema.parts if _is_wrapper(schema) else ()
         return found
 
     @cached_property
-    def takers(self) -> list[Schema]:
-        """The schemas without the unions and validators around them."""
-        return [schema for schema in self._with_wrappers if not _is_wrapper(schema)]
-
-    @cached_property
-    def is_serialized(self) -> bool:
-        return any(schema.is_serialized for schema in self._with_wrappers)
-
-    @cached_property
-    def hides_values(self) -> bool:
-        return any(schema.hides_values for schema in self._schemas)
+    def takes_record(self) -> bool:
+        return any(holder.form == Form.RECORD for holder in self._holders)
 
     @cached_property
     def has_records(self) -> bool:
-        """Whether some record stands here or further in."""
+        """False if no record can stand here or further in."""
         schemas = (inner for schema in self._schemas for inner in schema.reachable())
-        return any(schema.form == Form.RECORD or schema.built_class for schema in schemas)
+        return any(
+            schema.form == Form.RECORD
+            or schema.built_class
+            or schema.key_and_value
+            or schema.tuple_fields
+            for schema in schemas
+        )
 
     @cached_property
     def allows_extras(self) -> bool:
-        return any(holder.fields and holder.extras == "allow" for holder in self._holders)
-
-    @cached_property
-    def field_names(self) -> dict[Any, str]:
-        """The name of the field that each key stands for."""
-        fields = [field for holder in self._holders for field in holder.fields]
-        return {key: field.name for field in fields for key in _keys_of(field)}
+        return any(h.form == Form.RECORD and h.extras == "allow" for h in self._holders)
 
     @cached_property
     def classes(self) -> set[Any]:
@@ -173,11 +168,6 @@ def _inside_dict(
             by_key[key] = (*by_key.get(key, values), schema)
     places = {key: place_of(schemas, fields_of) for key, schemas in by_key.items()}
     return place_of(keys, fields_of), places, place_of(values, fields_of)
-
-
-def _is_wrapper(schema: Schema) -> bool:
-    passes_on = schema.form in (Form.UNION, Form.OPTIONAL, Form.OTHER) and bool(schema.parts)
-    return passes_on and not schema.decodes_text
 
 
 def _keys_of(field: Field) -> set[Any]:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ..settings import CodecSettings
 from ..values.column_packer import pack_columns
 from ..values.column_writer import ColumnWriter
-from ..values.columns import LEAVES, MIXED, Column, split
+from ..values.columns import LEAVES, MIXED, Column, each, split
 from ..values.conversions import SCALARS
 from ..values.runs import whole_run
 from ..values.unstorable import UnknownType, Unstorable, unknown
@@ -23,7 +23,8 @@ from .alignment import Alignment, member_of
 from .bytes_encodings import note_encodings
 from .comparison import Comparison, unequal
 from .declared_input import DeclaredInput
-from .faults import describe, why_invalid
+from .faults import why_invalid
+from .hidden_values import dump_of, require_nothing_hidden
 from .item_config import ConfiguredType
 from .kinds import UTF8, conversion, field_names, origin_of
 from .schemas import validator_for
@@ -54,6 +55,7 @@ class ProducerValidator:
 
     That is the validated value, unless validating it again would change it. Then the input of
     its fields is stored, so that the reader's validation is the only one that takes effect.
+    Neither is stored if the item type hides a part of the value.
     """
 
     def __init__(self, item_type: Any, settings: CodecSettings) -> None:
@@ -104,6 +106,7 @@ class ProducerValidator:
             givens, kept = zip(*parts, strict=True)
             return Column(MIXED, len(held), held, givens), Column(MIXED, len(held), held, kept)
         given, valid = zip(*items, strict=True)
+        self._require_bare_values_shown(valid)
         stored = self._stored(valid, new_writer())
         _require_same_numbers(stored, given)
         return stored, stored
@@ -122,48 +125,28 @@ class ProducerValidator:
             return given, given
         valid = self._read(given)
         self._require_same_classes(given, valid)
+        self._require_bare_values_shown(valid)
         with suppress(Unstorable):
             return given, self._stored(valid, new_writer(), given)
-        # Some validator may change or reject its own output. The input will do instead, but only
-        # if it validates to the same value each time.
+        # Some validator changes or rejects its own output. The input will do instead, but
+        # only if it validates to the same value each time.
         if self._comparison.differences(valid, self._read(given)):
             raise Unstorable(_CHANGES)
         returns = self._which_return(valid, new_writer)
         if all(returns) and len(items) > 1:
             raise Unstorable(_CHANGES)  # The encoder halves the run to find the item.
         if len(set(returns)) < 2:
-            return given, self._stored_input(items, valid, new_writer, given)
-        changing, returning = split(valid, returns, 2)
-        as_input = self._stored_input(split(items, returns, 2)[0], changing, new_writer)
+            return given, self._stored_input(items, valid, given, new_writer)
+        inputs, (changing, returning) = split(items, returns, 2)[0], split(valid, returns, 2)
+        as_input = self._stored_input(inputs, changing, new_writer().column(inputs), new_writer)
         as_valid = self._stored(returning, new_writer())
         return given, Column(MIXED, len(items), returns, [as_input, as_valid])
 
-    def _stored_input(
-        self,
-        items: Sequence[Any],
-        valid: Sequence[Any],
-        new_writer: Callable[[], ColumnWriter],
-        given: Column | None = None,
-    ) -> Column:
-        """The items without what their type would drop or hide. `given` is their whole column."""
-
-        def comes_back(value: Any, data: Any) -> bool:
-            return not self._lost([value], new_writer().column([data]))
-
-        for may_learn in (True, False):
-            cut = items if self._are_dumps else list(map(self._input.of, items, valid))
-            if all(map(is_, cut, items)):
-                return given or new_writer().column(items)
-            column = new_writer().column(cut)
-            if not (lost := self._lost(valid, column)):
-                return column
-            if self._validator.schema.hides_values:
-                raise _would_hide(lost)
-            if may_learn:
-                # One item usually shows all the keys that are needed, so the others go together.
-                at = min(lost)
-                self._input.learn_keys(items[at], valid[at], partial(comes_back, valid[at]))
-        raise Unstorable(_CHANGES)  # The encoder halves the run, and each half may learn more.
+    def _require_bare_values_shown(self, valid: Sequence[Any]) -> None:
+        """The writer applies the serializers of records, but knows nothing of any others."""
+        schema = self._validator.schema
+        if schema.serializes_bare_values and schema.hides_values and not self._are_dumps:
+            require_nothing_hidden(valid, self._validator)
 
     def _which_return(
         self, valid: Sequence[Any], new_writer: Callable[[], ColumnWriter]
@@ -172,24 +155,42 @@ class ProducerValidator:
         with suppress(Unstorable), (writer := new_writer()).inside_record(dump=False):
             changed = self._changed(valid, writer.column(valid))
             return [int(at not in changed) for at in range(len(valid))]
-        # The writer refuses a whole run for one dump that fails, and does not say which.
+        # The writer has refused some record, perhaps because its dump hides a value.
+        if not self._are_dumps:
+            require_nothing_hidden(valid, self._validator)
         with suppress(Unstorable), (writer := new_writer()).inside_record(dump=True):
-            lost = self._lost(valid, writer.column(list(map(self._input.dump, valid))))
-            return [int(at not in lost) for at in range(len(valid))]
+            dumps = writer.column([dump_of(value, self._validator) for value in valid])
+            changed = {*unequal(valid, self._try_reading(dumps)[0])}
+            return [int(at not in changed) for at in range(len(valid))]
         return []
+
+    def _stored_input(
+        self,
+        items: Sequence[Any],
+        valid: Sequence[Any],
+        given: Column,
+        new_writer: Callable[[], ColumnWriter],
+    ) -> Column:
+        """The column `given` of the items, without the keys that validation does not need."""
+
+        def comes_back(value: Any, data: Any) -> bool:
+            return not self._changed([value], new_writer().column([data]))
+
+        for may_learn in (True, False):
+            cut = items if self._are_dumps else list(map(self._input.of, items, each(given)))
+            if all(map(is_, cut, items)):
+                return given
+            if not (changed := self._changed(valid, column := new_writer().column(cut))):
+                return column
+            for at in sorted(changed) if may_learn else ():
+                self._input.learn_keys(items[at], partial(comes_back, valid[at]))
+        raise Unstorable(_CHANGES)
 
     def _stored(
         self, valid: Sequence[Any], writer: ColumnWriter, given: Column | None = None
     ) -> Column:
         if set(map(type, valid)) == self._own:
             return writer.column(valid)
-        schema = self._validator.schema
-        if schema.serializes_bare_values and schema.hides_values and not self._are_dumps:
-            # The writer applies the serializers of records, but knows nothing of these.
-            with writer.inside_record(dump=False):
-                dumped = writer.column(list(map(self._input.of, valid, valid)))
-            if lost := self._lost(valid, dumped):
-                raise _would_hide(lost)
         with writer.inside_record(dump=False):
             column = writer.column(valid)
         if given and pack_columns(given, sys.maxsize) == pack_columns(column, sys.maxsize):
@@ -217,17 +218,6 @@ class ProducerValidator:
         """The positions of the values that a reader would not get back from their column."""
         again, failures = self._try_reading(column)
         return {*failures, *self._comparison.differences(valid, again)}
-
-    def _lost(self, valid: Sequence[Any], column: Column) -> dict[int, str]:
-        """As `_changed`, with a hint at each place. What a serializer wrote need only be equal."""
-        again, failures = self._try_reading(column)
-        paths = self._comparison.differences(valid, again)
-        if paths and self._validator.schema.hides_values:
-            paths = {at: paths[at] for at in unequal(valid, again) if at in paths}
-        return {at: path.lstrip(".") for at, path in paths.items()} | {
-            at: describe(error, self._item_type) if isinstance(error, ValidationError) else ""
-            for at, error in failures.items()
-        }
 
     def _require_same_classes(self, given: Column, valid: list[Any]) -> None:
         """A record of a class that the item type names must not turn into another, or change."""
@@ -259,14 +249,6 @@ def _require_same_numbers(stored: Column, given: Sequence[Any]) -> None:
                 if plain != kept and kept == kept:
                     cause = unknown(type(value))
                     raise Unstorable(f"holds a value that `item_type` would change: it {cause}")
-
-
-def _would_hide(lost: dict[int, str]) -> Unstorable:
-    place = f" ({hint})" if (hint := lost[min(lost)]) else ""
-    return Unstorable(
-        f"has a value{place} that a serializer or an excluded field of `item_type` would lose; use"
-        ' format="json" to store what that type writes, or leave out `item_type` to store the input'
-    )
 
 
 def _attribute_of(holder: Any, key: Any) -> Any:

@@ -95,30 +95,25 @@ class Schema(Subtree):
         self._definitions: dict[str, Node] = outer._definitions if outer else {}
         self._known: dict[tuple[int, int], Schema] = outer._known if outer else {}
         self._as_given = node
-        self._node = node = self._chain(node)[-1]
+        self._node = node = self._resolved(node)
         self._config: Node = node.get("config") or config or {}
         self._field_list = field_list(node)
         self.form = Form.RECORD if self._field_list else _FORMS.get(node["type"], Form.OTHER)
         self.cls: Any = node.get("cls") or (_SCALARS | _COLLECTIONS).get(node["type"])
 
-    def _chain(self, node: Node) -> list[Node]:
-        """The references and defaults from `node` on, and last the node that they lead to."""
-        chain = []
+    def _resolved(self, node: Node) -> Node:
         while True:
-            chain.append(node)
             self._definitions.update((inner["ref"], inner) for inner in node.get("definitions", ()))
             if node["type"] == "definition-ref":
                 node = self._definitions[node["schema_ref"]]
             elif node["type"] in ("definitions", "default") and "on_error" not in node:
                 node = node["schema"]
             else:
-                return chain
+                return node
 
     def _part(self, node: Any) -> Schema:
-        chain = self._chain(node[0] if isinstance(node, tuple) else node or _ANY)
-        # A reference or a default can have a serializer, which makes it a schema of its own.
-        node = next((link for link in chain if link.get("serialization")), chain[-1])
-        key = id(node), id(chain[-1].get("config") or self._config or None)
+        node = self._resolved(node[0] if isinstance(node, tuple) else node or _ANY)
+        key = id(node), id(node.get("config") or self._config or None)
         if key not in self._known:
             self._known[key] = Schema(node, self._config, self)
         return self._known[key]
@@ -240,12 +235,6 @@ class Schema(Subtree):
         """Whether this node checks only the type, and leaves a value of that type as it is."""
         harmless = all(setting.startswith(_HARMLESS_CONFIG) for setting in self._config)
         return self._node.keys() <= _NO_CONSTRAINT and (harmless or self.form != Form.SCALAR)
-
-    @cached_property
-    def is_serialized(self) -> bool:
-        """Whether a serializer of the user's gets this node's whole value."""
-        serializers = (node.get("serialization") for node in self._chain(self._as_given))
-        return any(map(is_users, filter(None, serializers)))
 
     @property
     def tries_every_member(self) -> bool:

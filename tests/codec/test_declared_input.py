@@ -122,7 +122,6 @@ HIDING = {
     "a bare value": (Masked, SECRET),
     "a set": (set[MaskedInJson], [SECRET]),
     "a dict's keys": (dict[Masked, int], {SECRET: 1}),
-    "a named tuple": (Pair, Pair(1, SECRET)),
     "a deque": (model(cards=deque[Card]), {"cards": deque([{"card": SECRET}])}),
     "a part of another field's input": (Address, {"host": f"{SECRET}@db"}),
     "a model that a validator builds": (
@@ -137,9 +136,12 @@ HIDING = {
 }
 
 
-@pytest.mark.parametrize("source", [list, lambda rows: (row for row in rows)], ids=["list", "lazy"])
-@pytest.mark.parametrize(("item_type", "row"), HIDING.values(), ids=HIDING)
-def test_a_value_that_the_type_hides_is_refused_and_both_remedies_work(cc, item_type, row, source):
+@pytest.fixture(params=[list, lambda rows: (row for row in rows)], ids=["list", "lazy"])
+def source(request):
+    return request.param
+
+
+def assert_refused_and_both_remedies_work(cc, item_type, row, source):
     with pytest.raises(InvalidItem, match=r"item 0 .*would lose") as caught:
         cc.put(source([row]), item_type=item_type)
     assert SECRET not in str(caught.value)
@@ -149,6 +151,20 @@ def test_a_value_that_the_type_hides_is_refused_and_both_remedies_work(cc, item_
     ticket = as_json.put(source([row]), item_type=item_type)
     assert list(as_json.open(ticket)) == [adapter.dump_python(valid, mode="json")]
     assert list(cc.open(cc.put(source([row])), item_type)) == [valid]
+
+
+@pytest.mark.parametrize(("item_type", "row"), HIDING.values(), ids=HIDING)
+def test_a_value_that_the_type_hides_is_refused_and_both_remedies_work(cc, item_type, row, source):
+    assert_refused_and_both_remedies_work(cc, item_type, row, source)
+
+
+def test_a_named_tuple_is_refused_exactly_if_pydantic_masks_it(cc, source):
+    row = Pair(1, SECRET)
+    # Pydantic 2.11 does not apply the serializers of a named tuple's fields.
+    if TypeAdapter(Pair).dump_python(row, mode="json") == [1, SECRET]:
+        assert stored(cc, source([row]), Pair) == ([row], [row])
+    else:
+        assert_refused_and_both_remedies_work(cc, Pair, row, source)
 
 
 def test_the_refusal_names_the_item_and_the_field(cc):

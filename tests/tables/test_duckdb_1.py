@@ -88,6 +88,8 @@ class Counting(MemoryStore):
     def put(self, *arguments, **options):
         self.puts += 1
         return super().put(*arguments, **options)
+# With more threads, DuckDB sometimes reports "Interrupted!" in place of the query's error.
+duckdb.execute("set threads = 1")
 query = "select if(range < 5_000_000, range, error('late')) from range(5_000_001)"
 try:
     ClaimCheck(store := Counting(), lifecycle=False).put(duckdb.sql(query))
